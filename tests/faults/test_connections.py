@@ -167,7 +167,7 @@ async def test_pump_sent_to_a_standby_finds_the_primary_unaided(own_postgres, cl
     client = client_of(url)
     with own_postgres.standby() as standby, Proxy(standby.url()) as proxy:
         async with pumping(proxy.url, settle=False) as rig:
-            await eventually(lambda: "read-only" in (rig.worker.pump.store_error or ""))
+            await eventually(lambda: "read-only" in (rig.worker.pump.contact.error or ""))
             proxy.retarget(url)  # The connections to the standby stay open.
             await rig.at_rest()
             assert (await ended(client, client.enqueue("flaky"))).state == "succeeded"

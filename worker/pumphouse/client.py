@@ -3,10 +3,10 @@
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self, Unpack
 
-from pumphouse import batches, checks, schedules
+from pumphouse import batches, checks, payloads, schedules
 from pumphouse.batches import Batch
 from pumphouse.durations import Duration, seconds
 from pumphouse.errors import InvalidInput, StoreBusy, StoreUnavailable, WaitTimeout
@@ -26,6 +26,8 @@ Progress = Callable[[int], object]
 _SEARCH_BATCH = 100_000  # Large, since a search by state may sort every job in that state.
 _CHANGE_BATCH = 1_000
 _RELEASE_ROUNDS = 100  # A longer cascade is left to the pumps.
+# Options whose values a program uses again and again, so that they need checking only once.
+_REPEATING = frozenset(("queue", "priority", "delay", "max_attempts", "timeout", "retry_delay"))
 _Change = Callable[[Session, list[int]], control.Changed]
 
 
@@ -37,13 +39,23 @@ def batch_of(jobs: Iterable[NewJob], traceparent: str | None) -> Batch:
 
 
 def single(kind: str, args: Any, traceparent: str | None, options: JobOptions) -> Batch:
-    try:
-        job = NewJob(kind, args, **options)
-    except TypeError:
-        unknown = min(options.keys() - JobOptions.__annotations__.keys())
+    if _REPEATING.issuperset(options):
+        try:
+            checked = _checked(kind, **options)
+        except TypeError:  # An unhashable value, which the long way refuses by name.
+            pass
+        else:
+            trace = None if traceparent is None else checks.traceparent(traceparent)
+            return Batch([checked], [0], [payloads.encode(args)], None, trace)
+    if unknown := options.keys() - JobOptions.__annotations__.keys():
         known = ", ".join(JobOptions.__annotations__)
-        raise InvalidInput(f"enqueue has no option {unknown!r}: it has {known}.") from None
-    return batch_of([job], traceparent)
+        raise InvalidInput(f"enqueue has no option {min(unknown)!r}: it has {known}.")
+    return batch_of([NewJob(kind, args, **options)], traceparent)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _checked(kind: str, **options: Unpack[JobOptions]) -> batches.Options:
+    return batches.options_of(NewJob(kind, **options))
 
 
 def timed_out(job_id: int, timeout: float | None) -> WaitTimeout:

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -130,11 +131,11 @@ def resolve(future: asyncio.Future[Any], result: object, error: BaseException | 
         future.set_exception(error)
 
 
-def start_task(
-    coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop
-) -> asyncio.Task[T]:
-    """A task that, from Python 3.12 on, runs up to its first wait before this returns."""
+def task_starter(
+    loop: asyncio.AbstractEventLoop,
+) -> Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]:
+    """From Python 3.12 on, its tasks run up to their first wait before it returns them."""
     if sys.version_info >= (3, 12):
-        return asyncio.Task(coroutine, loop=loop, eager_start=True)
+        return partial(asyncio.Task, loop=loop, eager_start=True)
     else:
-        return loop.create_task(coroutine)
+        return loop.create_task

@@ -9,6 +9,18 @@ SET xmloption = content;
 SET client_min_messages = warning;
 SET row_security = off;
 CREATE SCHEMA pumphouse;
+CREATE TYPE pumphouse.claimed AS (
+	precedence integer,
+	run_at bigint,
+	id bigint,
+	kind text,
+	args text,
+	attempt integer,
+	max_attempts integer,
+	timeout bigint,
+	traceparent text,
+	flags integer
+);
 CREATE TYPE pumphouse.options AS (
 	kind text,
 	queue text,
@@ -25,23 +37,23 @@ CREATE TYPE pumphouse.options AS (
 	parents bigint[],
 	after_any_outcome boolean
 );
-CREATE FUNCTION pumphouse.add_job(kind text, args text, queue text, priority integer, delay bigint, max_attempts integer, timeout bigint, retry_delay bigint, traceparent text, linked smallint) RETURNS bigint
+CREATE FUNCTION pumphouse.add_job(args text, traceparent text, linked smallint, kind text, queue text, precedence integer, delay bigint, max_attempts integer, timeout bigint, retry_delay bigint) RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
-    SET search_path TO 'pg_catalog', 'pg_temp'
     AS $$
 DECLARE
     now bigint := "pumphouse".clock();
-    new_id bigint := nextval('"pumphouse".job_id');
+    new_id bigint;
     woke boolean;
 BEGIN
     INSERT INTO "pumphouse".job (
         id, run_at, created_at, precedence, state, linked, queue, kind, args, max_attempts, timeout,
         retry_delay, traceparent
     ) VALUES (
-        new_id, now + delay, now, -priority, "pumphouse".first_state(false, delay > 0, NULL), linked,
-        queue, kind, args, max_attempts, timeout, retry_delay, traceparent
-    );
-    woke := "pumphouse".wake(queue);
+        pg_catalog.nextval('"pumphouse".job_id'), now OPERATOR(pg_catalog.+) delay, now, precedence,
+        "pumphouse".first_state(false, delay OPERATOR(pg_catalog.>) 0, NULL), linked, queue, kind, args,
+        max_attempts, timeout, retry_delay, traceparent
+    )
+    RETURNING id, (SELECT "pumphouse".wake(add_job.queue) FROM "pumphouse".hinting) INTO new_id, woke;
     RETURN new_id;
 END $$;
 CREATE FUNCTION pumphouse.add_jobs(all_options text, option_of text, all_args text, trace text, is_linked boolean) RETURNS text
@@ -148,91 +160,50 @@ BEGIN
     END IF;
     RETURN value;
 END $_$;
-CREATE FUNCTION pumphouse.claim(queues text[], bounds bigint[], new_token bigint, lease bigint, claimer text, woken_by smallint) RETURNS TABLE(precedence integer, run_at bigint, id bigint, kind text, args text, attempt integer, max_attempts integer, timeout bigint, traceparent text, flags integer)
+CREATE FUNCTION pumphouse.claim(queues text[], bounds bigint[], new_token bigint, lease bigint, claimer text, woken_by smallint) RETURNS SETOF pumphouse.claimed
     LANGUAGE plpgsql
-    SET enable_seqscan TO 'off'
-    SET enable_bitmapscan TO 'off'
-    SET enable_sort TO 'off'
-    SET jit TO 'off'
-    SET plan_cache_mode TO 'force_generic_plan'
-    SET lock_timeout TO '8s'
     AS $$
-#variable_conflict use_column
 DECLARE
+    ignored text := set_config('synchronous_commit', 'off', true);
     began bigint := "pumphouse".clock();
     now bigint := began;
     total integer := 0;
-    holds_lock boolean := false;
+    holds_lock boolean;
     this text;
     room integer;
     allowed bigint;
     taken integer;
     status integer;
     next_due bigint;
-    has_review boolean;
     has_settings boolean;
     first_permit bigint;
-    after_precedence integer;
-    after_run_at bigint;
-    after_id bigint;
     settings "pumphouse".queue;
-    ignored text;
 BEGIN
-    ignored := set_config('synchronous_commit', 'off', true);
     FOR n IN 1..cardinality(queues) LOOP
         this := queues[n];
         room := bounds[4 * n - 3] - total;
-        after_precedence := bounds[4 * n - 2];
-        after_run_at := bounds[4 * n - 1];
-        after_id := bounds[4 * n];
-        status := 0;
-        taken := 0;
-        next_due := NULL;
-        IF room <= 0 THEN
-            status := 1;
-        ELSIF after_id > 0 THEN
-            has_settings := EXISTS (SELECT FROM "pumphouse".queue WHERE name = this);
-        ELSE
+        IF room > 0 AND bounds[4 * n] = 0 THEN
             status := CASE
                 WHEN NOT pg_try_advisory_lock("pumphouse".lock_key('committing', this)) THEN 16
                 WHEN pg_advisory_unlock("pumphouse".lock_key('committing', this)) THEN 0
             END;
-            SELECT EXISTS (SELECT FROM "pumphouse".queue WHERE name = this),
-                EXISTS (SELECT FROM "pumphouse".review WHERE queue = this),
+            SELECT room, EXISTS (SELECT FROM "pumphouse".queue WHERE name = this),
+                CASE WHEN EXISTS (SELECT FROM "pumphouse".review WHERE queue = this)
+                    THEN status | 8 ELSE status END,
                 (
                     SELECT run_at FROM "pumphouse".job WHERE state = 2 AND queue = this
                     ORDER BY run_at LIMIT 1
                 )
-            INTO has_settings, has_review, next_due;
-            IF next_due IS NOT NULL THEN
-                now := "pumphouse".clock();
+            INTO allowed, has_settings, status, next_due;
+            IF next_due <= "pumphouse".clock() THEN
+                SELECT status | p.flags, p.due, "pumphouse".clock() INTO status, next_due, now
+                FROM "pumphouse".promote(this, room) p;
             END IF;
-            IF next_due <= now THEN
-                WITH promoted AS (
-                    UPDATE "pumphouse".job SET state = "pumphouse".first_state(false, false, concurrency_key)
-                    WHERE ctid = ANY (ARRAY(
-                        SELECT ctid FROM "pumphouse".job
-                        WHERE state = 2 AND queue = this AND run_at <= now
-                        ORDER BY run_at LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED
-                    ))
-                    RETURNING concurrency_key
-                ), reviews AS (
-                    INSERT INTO "pumphouse".review (queue, concurrency_key)
-                    SELECT this, concurrency_key FROM promoted WHERE concurrency_key IS NOT NULL
-                )
-                SELECT count(*), has_review OR count(concurrency_key) > 0, (
-                    SELECT run_at FROM "pumphouse".job
-                    WHERE state = 2 AND queue = this AND run_at > now
-                    ORDER BY run_at LIMIT 1
-                )
-                INTO allowed, has_review, next_due FROM promoted;
-                IF allowed = 1000 THEN next_due := now; END IF;
-                IF allowed > room THEN INSERT INTO "pumphouse".deferred_hint VALUES (this); END IF;
-            END IF;
-            IF has_review THEN status := status | 8; END IF;
+        ELSE
+            SELECT room, room > 0 AND EXISTS (SELECT FROM "pumphouse".queue WHERE name = this), 0, NULL
+            INTO allowed, has_settings, status, next_due;
         END IF;
-        allowed := room;
-        IF room > 0 AND has_settings THEN
+        IF has_settings THEN
             SELECT * INTO settings FROM "pumphouse".queue WHERE name = this;
             IF settings.paused = 1 THEN
                 allowed := 0;
@@ -246,7 +217,6 @@ BEGIN
                 IF NOT FOUND THEN
                     room := 0;
                     allowed := 0;
-                    status := status | 1;
                 END IF;
                 holds_lock := true;
                 now := "pumphouse".clock();
@@ -276,8 +246,8 @@ BEGIN
                 wake_source = woken_by
             WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM "pumphouse".job
-                WHERE state = 0 AND queue = this
-                  AND (precedence, run_at, id) > (after_precedence, after_run_at, after_id)
+                WHERE state = 0 AND queue = this AND (precedence, run_at, id)
+                    > (bounds[4 * n - 2], bounds[4 * n - 1], bounds[4 * n])
                 ORDER BY precedence, run_at, id LIMIT allowed FOR UPDATE SKIP LOCKED
             ))
             RETURNING precedence, run_at, id, kind, args, attempt, max_attempts, timeout,
@@ -290,32 +260,30 @@ BEGIN
                     AND run_at = created_at THEN 8 ELSE 0 END;
             GET DIAGNOSTICS taken = ROW_COUNT;
             total := total + taken;
+        ELSE
+            taken := 0;
+        END IF;
+        IF has_settings THEN
             IF holds_lock AND taken > 0 THEN
                 ignored := "pumphouse".keep_durable();
                 IF current_setting('transaction_isolation') <> 'read committed' THEN
                     UPDATE "pumphouse".queue SET paused = paused WHERE name = this;
                 END IF;
             END IF;
-        END IF;
-        IF room > 0 AND taken >= allowed THEN
-            status := status | CASE WHEN allowed < room THEN 2 ELSE 1 END;
-        END IF;
-        IF room > 0 AND has_settings AND settings.paused = 0
-            AND settings.permit_interval IS NOT NULL THEN
-            first_permit := first_permit + taken * settings.permit_interval;
-            IF taken > 0 THEN
-                UPDATE "pumphouse".queue SET next_permit = first_permit WHERE name = this;
-            END IF;
-            IF status & 2 > 0 AND first_permit > now THEN
-                next_due := least(next_due, first_permit);
+            IF settings.paused = 0 AND settings.permit_interval IS NOT NULL THEN
+                first_permit := first_permit + taken * settings.permit_interval;
+                IF taken > 0 THEN
+                    UPDATE "pumphouse".queue SET next_permit = first_permit WHERE name = this;
+                END IF;
+                IF taken >= allowed AND allowed < room AND first_permit > now THEN
+                    next_due := least(next_due, first_permit);
+                END IF;
             END IF;
         END IF;
-        precedence := status;
-        run_at := next_due;
-        id := began;
-        attempt := taken;
-        timeout := "pumphouse".clock();
-        RETURN NEXT;
+        RETURN NEXT ROW(
+            status | CASE WHEN taken < allowed THEN 0 WHEN allowed < room THEN 2 ELSE 1 END,
+            next_due, began, NULL, NULL, taken, NULL, "pumphouse".clock(), NULL, NULL
+        )::"pumphouse".claimed;
     END LOOP;
 END $$;
 CREATE FUNCTION pumphouse.clock() RETURNS bigint
@@ -335,7 +303,6 @@ DECLARE
     now bigint := "pumphouse".clock();
     moved bigint;
     this text;
-    woke boolean;
 BEGIN
     WITH done AS (
         DELETE FROM "pumphouse".job j
@@ -353,7 +320,7 @@ BEGIN
     INSERT INTO "pumphouse".history SELECT * FROM done;
     GET DIAGNOSTICS moved = ROW_COUNT;
     FOREACH this IN ARRAY freed LOOP
-        woke := "pumphouse".wake(this);
+        PERFORM "pumphouse".wake(this) FROM "pumphouse".hinting;
     END LOOP;
     IF moved = cardinality(ids) THEN RETURN NULL; END IF;
     RETURN to_json(ARRAY(
@@ -506,14 +473,39 @@ END $$;
 CREATE FUNCTION pumphouse.lock_key(purpose text, subject text) RETURNS bigint
     LANGUAGE sql IMMUTABLE
     RETURN hashtextextended(((('pumphouse:pumphouse:'::text || purpose) || ':'::text) || subject), (0)::bigint);
-CREATE FUNCTION pumphouse.send_hint(payload text) RETURNS boolean
+CREATE FUNCTION pumphouse.promote(this text, room integer, OUT flags integer, OUT due bigint) RETURNS record
     LANGUAGE plpgsql
     AS $$
+DECLARE
+    now bigint := "pumphouse".clock();
+    moved integer;
 BEGIN
-    PERFORM pg_notify('pumphouse', payload) FROM "pumphouse".installation
-    WHERE hints = 1 AND pg_notification_queue_usage() < 0.75;
-    RETURN FOUND;
+    WITH promoted AS (
+        UPDATE "pumphouse".job SET state = "pumphouse".first_state(false, false, concurrency_key)
+        WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM "pumphouse".job
+            WHERE state = 2 AND queue = this AND run_at <= now
+            ORDER BY run_at LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED
+        ))
+        RETURNING concurrency_key
+    ), reviews AS (
+        INSERT INTO "pumphouse".review (queue, concurrency_key)
+        SELECT this, concurrency_key FROM promoted WHERE concurrency_key IS NOT NULL
+    )
+    SELECT count(*), CASE WHEN count(concurrency_key) > 0 THEN 8 ELSE 0 END, (
+        SELECT run_at FROM "pumphouse".job
+        WHERE state = 2 AND queue = this AND run_at > now ORDER BY run_at LIMIT 1
+    )
+    INTO moved, flags, due FROM promoted;
+    IF moved = 1000 THEN due := now; END IF;
+    IF moved > room THEN INSERT INTO "pumphouse".deferred_hint VALUES (this); END IF;
 END $$;
+CREATE FUNCTION pumphouse.send_hint(payload text) RETURNS boolean
+    LANGUAGE sql
+    RETURN (pg_notify('pumphouse'::text, payload) IS NOT NULL);
+CREATE FUNCTION pumphouse.tune_for_claims(is_local boolean) RETURNS boolean
+    LANGUAGE sql
+    RETURN (ARRAY[set_config('enable_seqscan'::text, 'off'::text, is_local), set_config('enable_bitmapscan'::text, 'off'::text, is_local), set_config('enable_sort'::text, 'off'::text, is_local), set_config('jit'::text, 'off'::text, is_local), set_config('plan_cache_mode'::text, 'force_generic_plan'::text, is_local), set_config('lock_timeout'::text, '8s'::text, is_local)] IS NOT NULL);
 SET default_tablespace = '';
 SET default_table_access_method = heap;
 CREATE TABLE pumphouse.history (
@@ -594,7 +586,7 @@ CREATE FUNCTION pumphouse.wake_at_commit() RETURNS trigger
     AS $$
 BEGIN
     DELETE FROM "pumphouse".deferred_hint WHERE ctid = NEW.ctid;
-    PERFORM "pumphouse".wake(NEW.queue);
+    PERFORM "pumphouse".wake(NEW.queue) FROM "pumphouse".hinting;
     RETURN NULL;
 END $$;
 CREATE TABLE pumphouse.attempt (
@@ -639,17 +631,21 @@ CREATE TABLE pumphouse.dependency (
     outcome smallint NOT NULL,
     queue text NOT NULL COLLATE pg_catalog."C"
 );
-CREATE TABLE pumphouse.inbox (
-    kind text NOT NULL COLLATE pg_catalog."C",
-    idempotency_key text NOT NULL COLLATE pg_catalog."C",
-    job_id bigint NOT NULL,
-    expires_at bigint
-);
 CREATE TABLE pumphouse.installation (
     id smallint NOT NULL,
     version integer NOT NULL,
     oldest_code integer NOT NULL,
     hints smallint NOT NULL
+);
+CREATE VIEW pumphouse.hinting AS
+ SELECT
+   FROM pumphouse.installation
+  WHERE ((installation.hints = 1) AND (pg_notification_queue_usage() < (0.75)::double precision));
+CREATE TABLE pumphouse.inbox (
+    kind text NOT NULL COLLATE pg_catalog."C",
+    idempotency_key text NOT NULL COLLATE pg_catalog."C",
+    job_id bigint NOT NULL,
+    expires_at bigint
 );
 CREATE SEQUENCE pumphouse.job_id
     START WITH 1
@@ -768,12 +764,54 @@ CREATE VIEW pumphouse.jobs AS
             live_job.created_at,
             live_job.run_at,
             NULL::text AS result,
-                CASE
-                    WHEN (live_job.state = 1) THEN live_job.claimed_at
-                    ELSE NULL::bigint
-                END AS started_at,
+            NULL::bigint AS started_at,
             NULL::bigint AS finished_at
            FROM pumphouse.live_job
+          WHERE (live_job.state >= 3)
+        UNION ALL
+         SELECT 'pending'::text,
+            job.id,
+            job.kind,
+            job.queue,
+            job.attempt,
+            job.args,
+            job.error,
+            job.precedence,
+            job.max_attempts,
+            job.worker,
+            job.idempotency_key,
+            job.coalesce_key,
+            job.ordering_key,
+            job.concurrency_key,
+            job.created_at,
+            job.run_at,
+            NULL::text,
+            NULL::bigint AS started_at,
+            NULL::bigint AS finished_at
+           FROM pumphouse.job
+          WHERE (job.state = ANY (ARRAY[0, 2]))
+        UNION ALL
+         SELECT 'running'::text,
+            job.id,
+            job.kind,
+            job.queue,
+            job.attempt,
+            job.args,
+            job.error,
+            job.precedence,
+            job.max_attempts,
+            job.worker,
+            job.idempotency_key,
+            job.coalesce_key,
+            job.ordering_key,
+            job.concurrency_key,
+            job.created_at,
+            job.run_at,
+            NULL::text,
+            job.claimed_at,
+            NULL::bigint AS finished_at
+           FROM pumphouse.job
+          WHERE (job.state = 1)
         UNION ALL
          SELECT 'succeeded'::text,
             history.id,
@@ -872,29 +910,29 @@ CREATE TABLE pumphouse.worker (
     seen_at bigint NOT NULL,
     report text NOT NULL
 );
-INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (1, 2, 1735732799903151, 1735732799912736, 1735732799903151, 1735732799916274, 1, 1, 0, 'fatal', 'by hand', 'broken');
-INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (2, 3, 1735732799902607, 1735732799912736, 1735732799902607, 1735732799918795, 1, 1, 0, 'error', 'by hand', 'try again');
+INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (1, 2, 1735732799861167, 1735732799872499, 1735732799861167, 1735732799877412, 1, 1, 0, 'fatal', 'by hand', 'broken');
+INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (2, 3, 1735732799860375, 1735732799872499, 1735732799860375, 1735732799880873, 1, 1, 0, 'error', 'by hand', 'try again');
 INSERT INTO pumphouse.dependency VALUES (1, 8, 5, 'default');
 INSERT INTO pumphouse.dependency VALUES (4, 8, 1, 'default');
-INSERT INTO pumphouse.history VALUES (1, 1735732799900789, 1735732799900789, 1735732799915067, 1735732799912736, 1735732799900789, 0, 1, 5, 0, 1, 0, 'default', 'echo', '"succeeded"', 'by hand', '{"text":"naïve 🚰 ''quoted'' \\","exact":9007199254740993}', NULL, NULL, NULL, NULL, 'once', NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.history VALUES (2, 1735732799903151, 1735732799901851, 1735732799916274, 1735732799912736, 1735732799903151, 0, 1, 6, 0, 1, 0, 'default', 'echo', '"failed"', 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, 'broken', NULL);
-INSERT INTO pumphouse.history VALUES (5, 1735732799919557, 1735732799919557, 1735732799919769, NULL, NULL, 0, 0, 7, 0, NULL, NULL, 'default', 'echo', '"cancelled"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.history VALUES (1, 1735732799858394, 1735732799858394, 1735732799875491, 1735732799872499, 1735732799858394, 0, 1, 5, 0, 1, 0, 'default', 'echo', '"succeeded"', 'by hand', '{"text":"naïve 🚰 ''quoted'' \\","exact":9007199254740993}', NULL, NULL, NULL, NULL, 'once', NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.history VALUES (2, 1735732799861167, 1735732799859546, 1735732799877412, 1735732799872499, 1735732799861167, 0, 1, 6, 0, 1, 0, 'default', 'echo', '"failed"', 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, 'broken', NULL);
+INSERT INTO pumphouse.history VALUES (5, 1735732799882056, 1735732799882056, 1735732799882400, NULL, NULL, 0, 0, 7, 0, NULL, NULL, 'default', 'echo', '"cancelled"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.inbox VALUES ('echo', 'once', 1, NULL);
 INSERT INTO pumphouse.installation VALUES (1, 1, 1, 1);
-INSERT INTO pumphouse.job VALUES (3, 1735732800780252, 1735732799902607, 0, 2, 0, 1, 0, 0, 'default', 'echo', '"retried"', NULL, NULL, 1735732799912736, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 'try again', NULL);
-INSERT INTO pumphouse.job VALUES (6, 1735732799920595, 1735732799920595, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the failed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (7, 1735732799920881, 1735732799920881, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the running"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (8, 1735732799922276, 1735732799922276, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"child"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (9, 1735732799923041, 1735732799923041, -5, 0, 0, 0, 0, 0, 'default', 'echo', '"coalescing"', NULL, NULL, NULL, NULL, NULL, 3, 600000000, NULL, NULL, NULL, 'refresh', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (10, 2681812799923240, 1735732799923240, 0, 2, 0, 0, 0, 0, 'default', 'echo', '"delayed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (11, 1735732799923368, 1735732799923368, 0, 0, 0, 0, 0, 0, 'paused', 'echo', '"paused"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (13, 1735732799923656, 1735732799923656, 0, 4, 0, 0, 0, 0, 'limited', 'echo', '"over the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (4, 1735732799903151, 1735732799902885, 0, 1, 2, 1, 0, 0, 'default', 'echo', '"running"', 185027343164053425, 1735732829912736, 1735732799912736, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (12, 1735732799925849, 1735732799923484, 0, 0, 0, 0, 0, 0, 'limited', 'echo', '"within the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (3, 1735732800857164, 1735732799860375, 0, 2, 0, 1, 0, 0, 'default', 'echo', '"retried"', NULL, NULL, 1735732799872499, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 'try again', NULL);
+INSERT INTO pumphouse.job VALUES (6, 1735732799883639, 1735732799883639, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the failed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (7, 1735732799884069, 1735732799884069, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the running"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (8, 1735732799885535, 1735732799885535, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"child"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (9, 1735732799886595, 1735732799886595, -5, 0, 0, 0, 0, 0, 'default', 'echo', '"coalescing"', NULL, NULL, NULL, NULL, NULL, 3, 600000000, NULL, NULL, NULL, 'refresh', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (10, 2681812799886860, 1735732799886860, 0, 2, 0, 0, 0, 0, 'default', 'echo', '"delayed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (11, 1735732799887126, 1735732799887126, 0, 0, 0, 0, 0, 0, 'paused', 'echo', '"paused"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (13, 1735732799887606, 1735732799887606, 0, 4, 0, 0, 0, 0, 'limited', 'echo', '"over the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (4, 1735732799861167, 1735732799860788, 0, 1, 2, 1, 0, 0, 'default', 'echo', '"running"', 2671756280113165592, 1735732829872499, 1735732799872499, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (12, 1735732799890840, 1735732799887368, 0, 0, 0, 0, 0, 0, 'limited', 'echo', '"within the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('default', 0, NULL, NULL, NULL, NULL, NULL, 0, NULL, 946080000000000, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('limited', 0, 2, 1, '100/s', 10000, 5, 0, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('paused', 1, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.schedule VALUES ('nightly', 'default', '{"name":"nightly","cron":"0 3 * * *","kind":"echo","args":"tick","timezone":"Europe/Berlin","queue":"default","priority":0,"max_attempts":null,"timeout":null,"catch_up":"one","overlap":"allow"}', NULL, 1735790984612947, NULL, NULL, NULL);
+INSERT INTO pumphouse.schedule VALUES ('nightly', 'default', '{"name":"nightly","cron":"0 3 * * *","kind":"echo","args":"tick","timezone":"Europe/Berlin","queue":"default","priority":0,"max_attempts":null,"timeout":null,"catch_up":"one","overlap":"allow"}', NULL, 1735787566864734, NULL, NULL, NULL);
 INSERT INTO pumphouse.turn VALUES ('default', 'stuck', 2);
 INSERT INTO pumphouse.turn VALUES ('default', 'busy', 4);
 SELECT pg_catalog.setval('pumphouse.attempt_id_seq', 2, true);
@@ -941,7 +979,7 @@ CREATE INDEX job_running ON pumphouse.job USING btree (queue) WITH (deduplicate_
 CREATE INDEX job_waiting ON pumphouse.job USING btree (state, queue, run_at) WHERE (state >= 2);
 CREATE INDEX schedule_due ON pumphouse.schedule USING btree (next_run_at);
 CREATE CONSTRAINT TRIGGER wake_at_commit AFTER INSERT ON pumphouse.deferred_hint DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pumphouse.wake_at_commit();
-REVOKE ALL ON FUNCTION pumphouse.add_job(kind text, args text, queue text, priority integer, delay bigint, max_attempts integer, timeout bigint, retry_delay bigint, traceparent text, linked smallint) FROM PUBLIC;
+REVOKE ALL ON FUNCTION pumphouse.add_job(args text, traceparent text, linked smallint, kind text, queue text, precedence integer, delay bigint, max_attempts integer, timeout bigint, retry_delay bigint) FROM PUBLIC;
 REVOKE ALL ON FUNCTION pumphouse.add_jobs(all_options text, option_of text, all_args text, trace text, is_linked boolean) FROM PUBLIC;
 REVOKE ALL ON FUNCTION pumphouse.enqueue(kind text, args anycompatible, queue text, priority integer, delay interval, run_at timestamp with time zone, max_attempts integer, timeout interval, retry_delay interval, idempotency_key text, coalesce_key text, ordering_key text, concurrency_key text, depends_on bigint[], after_any_outcome boolean, traceparent text) FROM PUBLIC;
 REVOKE ALL ON FUNCTION pumphouse.wake_at_commit() FROM PUBLIC;

@@ -9,7 +9,7 @@ from pumphouse.stores.statements import Statements
 
 _sql = Statements(__file__)
 
-SILENCING_USAGE = 0.75  # Where `send_hint` stops.
+SILENCING_USAGE = 0.75  # As in the view `hinting`.
 _WORRYING_USAGE = 0.1
 _MANY_TRANSACTIONS = 100_000  # For a holder whose age in seconds cannot be seen.
 _ENDINGS = {

@@ -30,10 +30,6 @@ class Lease(Struct, gc=False):
     clock_offset: float  # Add to time.monotonic() for the store's clock, in seconds.
     roomy: bool = False  # The queue was far from its max_running.
 
-    def frees_wanted_slots(self, now: float) -> bool:
-        """Whether some pump may be waiting for these jobs to end. `roomy` soon goes out of date."""
-        return self.capped and not (self.roomy and now - self.claimed_at < 0.1)
-
 
 class Run(Struct, eq=False):
     """One attempt, from its claim until its outcome has been stored."""

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
+from itertools import accumulate, islice
 
 from pumphouse.handlers.contract import Run
 from pumphouse.retries import Policy
@@ -16,7 +17,21 @@ from pumphouse.threads import Threads
 
 _LINGER = 0.004  # Between batches of plain successes, so that many share one flush to disk.
 _BATCH_JOBS, _BATCH_BYTES = 1_000, 16 * 1024 * 1024
+_SUCCEEDED = Verdict.SUCCEEDED
 _NEEDS_MORE = claims.KEYED | claims.WATCHED
+
+
+def queues_freed_by(runs: Iterable[Run], now: float) -> set[str]:
+    """Where some pump may be waiting for these jobs to end. `roomy` soon goes out of date."""
+    return {
+        lease.queue
+        for run in runs
+        if (lease := run.lease).capped and not (lease.roomy and now - lease.claimed_at < 0.1)
+    }
+
+
+def _size(run: Run) -> int:
+    return len(run.job.args) + len((run.outcome and run.outcome.result) or b"")
 
 
 class Settler:
@@ -51,7 +66,7 @@ class Settler:
         if run.progress is not None:
             outcome.progress = run.progress
             self._add_other([run])
-        elif outcome.verdict is Verdict.SUCCEEDED and not run.job.flags & _NEEDS_MORE:
+        elif outcome.verdict is _SUCCEEDED and not run.job.flags & _NEEDS_MORE:
             if not self._plain:
                 self._has_plain.set()
             self._plain.append(run)
@@ -93,7 +108,7 @@ class Settler:
     async def _complete(self) -> bool:
         began = time.monotonic()
         runs, outcomes = self._take(self._plain)
-        freed = list({run.lease.queue for run in runs if run.lease.frees_wanted_slots(began)})
+        freed = list(queues_freed_by(runs, began))
         try:
             passed_over = await self._line.complete(outcomes, freed)
         except Exception:
@@ -151,16 +166,12 @@ class Settler:
 
     def _take(self, waiting: deque[Run]) -> tuple[list[Run], list[Outcome]]:
         """Args count towards a batch's size too, since the store copies them to history."""
-        runs, outcomes, size, is_heavy = [], [], 0, self.is_heavy
-        for _ in range(min(len(waiting), _BATCH_JOBS)):
-            run = waiting.popleft()
-            if outcome := run.outcome:
-                runs.append(run)
-                outcomes.append(outcome)
-                if is_heavy:
-                    size += len(run.job.args) + len(outcome.result or b"")
-                    if size > _BATCH_BYTES:
-                        break
+        count = min(len(waiting), _BATCH_JOBS)
+        if self.is_heavy:
+            sizes = accumulate(_size(run) for run in islice(waiting, count))
+            count = min(count, 1 + sum(size <= _BATCH_BYTES for size in sizes))
+        runs = [waiting.popleft() for _ in range(count)]
+        outcomes = [run.outcome for run in runs if run.outcome]
         if not self._plain and not self._other:
             self._bytes_queued = 0
         return runs, outcomes

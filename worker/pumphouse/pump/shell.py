@@ -14,27 +14,28 @@ from contextlib import suppress
 
 from pumphouse.declarations import Declarations
 from pumphouse.durations import MICROSECONDS, microseconds
-from pumphouse.errors import PumphouseError, StoreBusy
 from pumphouse.handlers.contract import Lease, Run, Runner
 from pumphouse.jobs import WakeSource
+from pumphouse.pump.contact import Contact
 from pumphouse.pump.core import Core, Found, Poll
 from pumphouse.pump.hearing import Hearing
 from pumphouse.pump.instruments import Instruments
 from pumphouse.pump.keeper import Keeper
 from pumphouse.pump.settings import Settings
-from pumphouse.pump.settler import Settler
+from pumphouse.pump.settler import Settler, queues_freed_by
 from pumphouse.pump.slots import Slots, is_exclusive, outcome_of
+from pumphouse.pump.suspects import Suspects
 from pumphouse.pump.upkeep import Upkeep
 from pumphouse.stores import Hint, HintSource, Store, Subscription, Topic, claims
 from pumphouse.stores.claims import Claim, ClaimRequest, Verdict
 from pumphouse.stores.portable.settling import Settled
-from pumphouse.threads import start_task
+from pumphouse.threads import task_starter
 from pumphouse.workers import HintState, WorkerReport
 
 log = logging.getLogger("pumphouse.pump")
 
 # Reasons to hold the core, beside those that a runner gives.
-STARTING, DRAINING, SETTLING, ALONE = "starting", "draining", "settling", "running a suspect alone"
+STARTING, DRAINING, SETTLING = "starting", "draining", "settling"
 
 _MOST_UNSETTLED = 2_000  # A crash runs these again, so claims wait when there are more.
 
@@ -60,8 +61,7 @@ class Pump:
         self.policies = runner.policies or {}
         self.loop = asyncio.get_running_loop()
         self.began_at = self.beat_at = time.monotonic()
-        self.reachable_since: float | None = None
-        self.store_error: str | None = None
+        self.contact = Contact(lambda: self.upkeep.nudge())
         self.held: set[Run] = set()  # From the claim until the outcome is stored.
         self.core = Core(
             settings.queues,
@@ -80,7 +80,7 @@ class Pump:
             self.policies,
             self._on_settled,
             self._on_released,
-            self.on_store_error,
+            self.contact.on_error,
         )
         self.slots = Slots(runner, self.policies, instruments, self.settler.add, self._on_freed)
         self.upkeep = Upkeep(self, declarations)
@@ -89,7 +89,7 @@ class Pump:
             settings,
             self.held,
             self._from_keeper(self._on_leases_checked),
-            self._from_keeper(self.on_store_error),
+            self._from_keeper(self.contact.on_error),
             on_keeper_tick,
         )
         self.claiming: asyncio.Task[None] | None = None
@@ -99,13 +99,13 @@ class Pump:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._context = contextvars.copy_context()
-        self._freed = 0
+        self._start_task = task_starter(self.loop)
+        self._random_bits = random.Random().getrandbits  # Out of reach of an app's random.seed.
+        self._lease = microseconds(settings.lease)
         self._clock_offset = time.time() - time.monotonic()
         self._at_cap: set[str] = set()
-        self._suspect: Run | None = None
-        self._complaint: object = None
-        self._cancel_hinted = self._complained = False
-        self._closed = False
+        self._suspects = Suspects(self.core, self.slots, self.held)
+        self._cancel_hinted = self._closed = False
 
     def observe(self, instruments: Instruments) -> None:
         self.instruments = self.slots.instruments = instruments
@@ -118,6 +118,7 @@ class Pump:
 
     def close(self) -> None:
         self._closed = True
+        self.contact.close()
         self.keeper.stop()
         self.line.close()
         if self._subscription:
@@ -181,10 +182,8 @@ class Pump:
         self.upkeep.nudge()
 
     def _on_freed(self) -> None:
-        if not self._freed:
-            # Not in the ending job's context, which the next claim and its jobs would inherit.
-            self.loop.call_soon(self._advance, context=self._context)
-        self._freed += 1
+        # Not in the ending job's context, which the next claim and its jobs would inherit.
+        self.loop.call_soon(self._advance, context=self._context)
 
     def _on_timer(self) -> None:
         self._timer_at = math.inf
@@ -194,15 +193,15 @@ class Pump:
         if self._closed:
             return
         core, now = self.core, time.monotonic()
-        if self._freed:
-            core.on_slots_freed(self._freed, now)
-            self._freed = 0
+        if freed := self.slots.freed:
+            core.on_slots_freed(freed, now)
+            self.slots.freed = 0
             if self._is_behind():
                 core.hold(SETTLING)
-        if self._suspect:
-            self._tend_suspect(self._suspect, now)
+        if self._suspects.current:
+            self._suspects.tend(now, DRAINING in core.holds, self.claiming is not None)
         if poll := core.next_poll(now):
-            task = start_task(self._claim(poll), self.loop)
+            task = self._start_task(self._claim(poll))
             self.claiming = None if task.done() else task
         if (wake_at := core.wake_at(now)) < self._timer_at:
             if self._timer:
@@ -215,21 +214,20 @@ class Pump:
         return len(self.held) - len(self.slots.busy) > _MOST_UNSETTLED or self.settler.is_heavy
 
     async def _claim(self, poll: Poll) -> None:
-        token = secrets.randbits(62) + 1
-        lease = microseconds(self.settings.lease)
+        token = self._random_bits(62) + 1
         self.keeper.unread_claim = (token, poll.sent_at)
         try:
             claim = await self.line.claim(
-                ClaimRequest(poll.wants, token, lease, self.name, poll.source)
+                ClaimRequest(poll.wants, token, self._lease, self.name, poll.source)
             )
         except Exception as error:
             self.claiming = self.keeper.unread_claim = None
             now = time.monotonic()
-            if self.reachable_since is not None or len(self.upkeep.unseen_claims) < 100:
+            if self.contact.reachable_since is not None or len(self.upkeep.unseen_claims) < 100:
                 self.upkeep.unseen_claims[token] = now + self.settings.lease
             self.core.on_claim_failed(poll, now)
             self.instruments.polled(poll, None, error)
-            self.on_store_error(error)
+            self.contact.on_error(error)
             self.loop.call_soon(self._advance)
         else:
             self.claiming = self.keeper.unread_claim = None
@@ -268,51 +266,26 @@ class Pump:
                 self._at_cap.discard(want.queue)
             if flags & claims.REVIEW:
                 self.settler.review([want.queue])
-        self.core.on_claimed(poll, found, now)
         self.held.update(runs)
         if DRAINING in self.core.holds or self.keeper.is_too_late(poll.sent_at, now):
-            for run in runs:
-                self._hand_back(run)
+            self.slots.hand_back(runs)
+        elif suspects := [run for run in runs if run.job.flags & claims.SUSPECT]:
+            self._suspects.set_aside(suspects)
+            self.slots.start([run for run in runs if not run.job.flags & claims.SUSPECT])
         else:
-            start = self.slots.start
-            for run in runs:
-                if not run.job.flags & claims.SUSPECT:
-                    start(run)
-                else:
-                    self._set_aside(run)
-        self.on_store_answer()
+            self.slots.start(runs)
+        self.core.on_claimed(poll, found, now)  # Only now, so that no job waits for it.
+        self.contact.on_answer()
         if self._cancel_hinted:
             self._cancel_hinted = False
             self.keeper.nudge()
-
-    def _hand_back(self, run: Run) -> None:
-        self.slots.busy.add(run)
-        self.slots.interrupt(run, outcome_of(run, Verdict.HANDED_BACK))
-
-    def _set_aside(self, run: Run) -> None:
-        """Its workers keep dying. If it is the cause, it must take no other job with it."""
-        if self._suspect:
-            self._hand_back(run)
-        else:
-            self._suspect = run
-            self.slots.busy.add(run)
-            self.core.hold(ALONE)
-
-    def _tend_suspect(self, suspect: Run, now: float) -> None:
-        if suspect not in self.slots.busy:
-            self._suspect = None
-            self.core.resume(ALONE, now)
-        elif DRAINING in self.core.holds and not (suspect.task or suspect.started_at):
-            self._hand_back(suspect)
-        elif self.held == {suspect} and not (self.claiming or suspect.task or suspect.started_at):
-            self.slots.start(suspect)
 
     # What comes back from the settler, the keeper and the upkeep
 
     def _on_settled(self, runs: list[Run], settled: Settled | None) -> None:
         self.held.difference_update(runs)
         now = time.monotonic()
-        freed = {r.lease.queue for r in runs if settled or r.lease.frees_wanted_slots(now)}
+        freed = {run.lease.queue for run in runs} if settled else queues_freed_by(runs, now)
         if self._at_cap:  # Even a job that started before the limit was set frees a slot.
             freed |= self._at_cap.intersection(run.lease.queue for run in runs)
         for queue in freed:
@@ -365,28 +338,3 @@ class Pump:
     def _count_lost(self, ids: list[int]) -> None:
         log.warning("Lost the leases of %d jobs, among them job %d.", len(ids), ids[0])
         self.instruments.leases_lost(len(ids))
-
-    def on_store_error(self, error: Exception) -> None:
-        if self._closed:
-            return
-        # One call may keep failing between others that work, and is then logged once a minute.
-        complaint = (type(error), time.monotonic() // 60)
-        if complaint != self._complaint:
-            self._complaint, self._complained = complaint, True
-            if isinstance(error, PumphouseError):
-                log.warning("Waiting for the store. %s", error)
-            else:
-                log.error("The pump met an unexpected error, and goes on.", exc_info=error)
-        self.store_error = str(error)
-        if not isinstance(error, StoreBusy):
-            self.reachable_since = None
-
-    def on_store_answer(self) -> None:
-        if self.reachable_since is None:
-            self.reachable_since = time.monotonic()
-        if self.store_error is not None:
-            self.store_error = None
-            if self._complained:
-                self._complained = False
-                log.info("The store answers again.")
-            self.upkeep.nudge()

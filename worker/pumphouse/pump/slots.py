@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from pumphouse.durations import MICROSECONDS
 from pumphouse.handlers.contract import Ended, Run, Runner, describe, outline
@@ -13,13 +13,14 @@ from pumphouse.retries import DEFAULT_POLICY, Policy
 from pumphouse.stores import claims
 from pumphouse.stores.claims import Outcome, Verdict
 from pumphouse.telemetry.current import JOB
-from pumphouse.threads import start_task
+from pumphouse.threads import task_starter
 
 log = logging.getLogger("pumphouse.jobs")
 
 GRACE = 1.0  # For a handler that has been told to stop.
 
 _CAUSE_CODES = {cause: code for code, cause in enumerate(CAUSES)}
+_SUCCEEDED = Verdict.SUCCEEDED  # Looking a member up costs as much as a call.
 _FAILURES = (Verdict.ERROR, Verdict.FATAL, Verdict.TIMEOUT)
 
 
@@ -42,20 +43,31 @@ class Slots:
         report: Callable[[Run, Outcome], None],
         on_freed: Callable[[], None],
     ) -> None:
+        """`on_freed` is called for the first slot to come free since `freed` was last zero."""
         self.busy: set[Run] = set()
+        self.freed = 0
         self.stuck: dict[Run, float] = {}  # Told to stop, and still going since then.
         self._loop = asyncio.get_running_loop()
+        self._start_task = task_starter(self._loop)
         self._run = runner.run
         self._policies = policies
         self.instruments = instruments
         self._report = report
         self._on_freed = on_freed
 
-    def start(self, run: Run) -> None:
-        self.busy.add(run)
-        task = start_task(self._execute(run), self._loop)
-        if task.done():
-            return
+    def start(self, runs: Sequence[Run]) -> None:
+        self.busy.update(runs)
+        start_task, execute = self._start_task, self._execute
+        for run in runs:
+            if not (task := start_task(execute(run))).done():
+                self._follow(run, task)
+
+    def hand_back(self, runs: Sequence[Run]) -> None:
+        self.busy.update(runs)
+        for run in runs:
+            self.interrupt(run, outcome_of(run, Verdict.HANDED_BACK))
+
+    def _follow(self, run: Run, task: asyncio.Task[None]) -> None:
         run.task = task
         if timeout := self.timeout_of(run):
             began = (run.started_at or 0) / MICROSECONDS - run.lease.clock_offset
@@ -83,11 +95,10 @@ class Slots:
     async def _execute(self, run: Run) -> None:
         if run.interrupted:  # Before its task had its first turn.
             return self._finish(run, run.interrupted, None)
-        lease = run.lease
-        started_at = run.started_at = int((time.monotonic() + lease.clock_offset) * MICROSECONDS)
-        if started_at < run.job.run_at:
-            started_at = run.started_at = run.job.run_at
-        JOB.set(run.job)
+        job, lease = run.job, run.lease
+        started_at = int((time.monotonic() + lease.clock_offset) * MICROSECONDS)
+        run.started_at = started_at = job.run_at if started_at < job.run_at else started_at
+        JOB.set(job)
         if self.instruments.enabled:
             self.instruments.started(run)
         try:
@@ -106,7 +117,7 @@ class Slots:
                 raise
         else:
             cause = _CAUSE_CODES[lease.cause]
-            success = Outcome(run.job.id, lease.token, Verdict.SUCCEEDED, started_at, cause, result)
+            success = Outcome(job.id, lease.token, _SUCCEEDED, started_at, cause, result)
             self._finish(run, run.interrupted or success, None)
 
     def _finish(self, run: Run, outcome: Outcome, error: BaseException | None) -> None:
@@ -120,12 +131,14 @@ class Slots:
                 run.timer = None
         if run in self.busy:
             self.busy.remove(run)
-            self._on_freed()
+            self.freed += 1
+            if self.freed == 1:
+                self._on_freed()
 
     def _record(self, run: Run, outcome: Outcome, error: BaseException | None) -> None:
         if self.instruments.enabled and run.started_at:
             self.instruments.ended(run, outcome, error)
-        if outcome.verdict in _FAILURES:
+        if outcome.verdict is not _SUCCEEDED and outcome.verdict in _FAILURES:
             job, told = run.job, outcome.error
             if error is not None and run.interrupted is None:
                 told = outline(error)

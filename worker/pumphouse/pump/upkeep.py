@@ -14,6 +14,7 @@ from typing import Protocol, TypeVar
 
 from pumphouse.declarations import Declarations
 from pumphouse.handlers.contract import Run
+from pumphouse.pump.contact import Contact
 from pumphouse.pump.hearing import Hearing
 from pumphouse.pump.instruments import Instruments
 from pumphouse.pump.settings import Settings
@@ -49,7 +50,7 @@ class Owner(Protocol):
     policies: Mapping[str, Policy]
     instruments: Instruments
     hearing: Hearing
-    reachable_since: float | None
+    contact: Contact
     held: set[Run]
 
     def hold(self, reason: str) -> None: ...
@@ -57,10 +58,6 @@ class Owner(Protocol):
     def report(self) -> WorkerReport: ...
 
     def on_recovered(self, settled: settling.Settled) -> None: ...
-
-    def on_store_error(self, error: Exception) -> None: ...
-
-    def on_store_answer(self) -> None: ...
 
 
 class Upkeep:
@@ -112,7 +109,7 @@ class Upkeep:
                 try:
                     pause = await self._pass()
                 except Exception as error:
-                    self._pump.on_store_error(error)
+                    self._pump.contact.on_error(error)
                     await asyncio.sleep(min(self._period(), 0.25))  # However often it is nudged.
                     pause = min(self._period(), 0.75)
                 await asyncio.sleep(_SHORTEST_GAP)
@@ -165,7 +162,7 @@ class Upkeep:
         if survey.oldest_code > self._known_version:
             pump.hold("too old for the store")
             await self._transact(Mode.READ, migrations.installed_version)  # Raises, and says why.
-        pump.on_store_answer()
+        pump.contact.on_answer()
         pump.hearing.on_surveyed(survey.hints_are_on, probe, time.monotonic())
         if is_news:
             self._reported = (now, _summary(report))
@@ -193,7 +190,9 @@ class Upkeep:
             await self._transact(Mode.RELAXED, partial(workers.report, worker=pump.report()))
             self._writable_at = time.monotonic()
         grace = min(pump.settings.lease, 3)
-        reap_at = max((pump.reachable_since or math.inf) + grace, self._writable_at + grace / 2)
+        reap_at = max(
+            (pump.contact.reachable_since or math.inf) + grace, self._writable_at + grace / 2
+        )
         if (early := reap_at - time.monotonic()) > 0:
             return early
         own = self._own_tokens()
@@ -239,7 +238,7 @@ class Upkeep:
         except Exception as error:
             self._chores_at = time.monotonic() + 1  # Or a flaky network would let history pile up.
             pump.instruments.queues_scanned([])
-            pump.on_store_error(error)
+            pump.contact.on_error(error)
 
 
 def _summary(report: WorkerReport) -> object:

@@ -17,8 +17,9 @@ from pumphouse.handlers.contract import Runner
 from pumphouse.handlers.python import PythonRunner
 from pumphouse.pump.instruments import Instruments
 from pumphouse.pump.settings import Settings, weights
-from pumphouse.pump.shell import ALONE, DRAINING, SETTLING, STARTING, Pump
+from pumphouse.pump.shell import DRAINING, SETTLING, STARTING, Pump
 from pumphouse.pump.slots import GRACE, is_exclusive, outcome_of
+from pumphouse.pump.suspects import ALONE
 from pumphouse.stores import Location, Store, migrations, open_store
 from pumphouse.stores.claims import Verdict
 from pumphouse.stores.portable import settling
@@ -149,13 +150,13 @@ class Worker:
             except Exception as error:
                 if not first_try.done() and not isinstance(error, StoreUnavailable):
                     return first_try.set_exception(error)
-                pump.on_store_error(error)
+                pump.contact.on_error(error)
                 if not first_try.done():
                     first_try.set_result(None)
             finally:
                 threads.close()
             await asyncio.sleep(backoff := min(2 * backoff, 1))
-        pump.on_store_answer()
+        pump.contact.on_answer()
         pump.listen()
         pump.resume(STARTING)
         if not first_try.done():
@@ -170,7 +171,7 @@ class Worker:
             return Health(False, False, f"the event loop has been blocked for {blocked:.0f} s")
         if any(task.done() and not task.cancelled() for task in self._tasks):
             return Health(False, False, "a part of the pump has ended")
-        if pump.store_error is not None:
+        if pump.contact.error is not None:
             return Health(True, False, "the store is unavailable")
         holds = pump.core.holds - {SETTLING, ALONE}
         return Health(True, not holds, min(holds, default="running"))
@@ -186,8 +187,7 @@ class Worker:
 
     def hurry(self) -> None:
         """Give up waiting for the jobs that a drain lets finish."""
-        for run in list(self.pump.slots.busy):
-            self.pump.slots.interrupt(run, outcome_of(run, Verdict.HANDED_BACK))
+        self.pump.slots.hand_back(list(self.pump.slots.busy))
 
     async def _drain(self) -> None:
         pump = self.pump
@@ -218,7 +218,7 @@ class Worker:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-        if pump.store_error is None and STARTING not in pump.core.holds:
+        if pump.contact.error is None and STARTING not in pump.core.holds:
             with suppress(PumphouseError, TimeoutError):
                 async with asyncio.timeout(0.5):
                     await pump.upkeep.leave()

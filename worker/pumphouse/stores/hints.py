@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 log = logging.getLogger("pumphouse.hints")
@@ -35,6 +36,7 @@ class Hint(NamedTuple):
         return f"{self.topic}:{','.join(map(str, self.ids)) or self.text}"
 
 
+@lru_cache(maxsize=128)
 def parse_hint(payload: str) -> Hint:
     """Anyone may send anything on the channel, so this never raises."""
     topic, colon, text = payload.partition(":")

@@ -14,7 +14,8 @@ from pumphouse.handlers.contract import Run
 from pumphouse.jobs import Cause, WakeSource
 from pumphouse.pump.core import Gate, Poll
 from pumphouse.pump.instruments import Instruments
-from pumphouse.pump.shell import ALONE, DRAINING, SETTLING, STARTING, Pump
+from pumphouse.pump.shell import DRAINING, SETTLING, STARTING, Pump
+from pumphouse.pump.suspects import ALONE
 from pumphouse.queues import QueueRecord
 from pumphouse.stores import Hint, Topic
 from pumphouse.stores.claims import Claim, Outcome, Verdict
@@ -67,7 +68,7 @@ class Observer(Instruments):
         holds = pump.core.holds - {SETTLING, ALONE}
         if DRAINING in holds:
             state = "draining"
-        elif pump.store_error is not None:
+        elif pump.contact.error is not None:
             state = "store_unavailable"
         elif holds:
             state = "starting" if STARTING in holds else "application_unavailable"

@@ -1,6 +1,7 @@
 """A pump's claims and completions, each on a connection that its event loop keeps watching."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
 
@@ -11,7 +12,10 @@ from pumphouse.jobs import WAKE_SOURCES
 from pumphouse.stores.claims import Claim, Claimed, ClaimRequest, Outcome, QueueClaim
 from pumphouse.stores.contract import Line
 from pumphouse.stores.postgres.wire import Wire
+from pumphouse.stores.statements import Dialect, Statements
 from pumphouse.threads import Threads
+
+_sql = Statements(__file__)
 
 CALL_TIMEOUT = 10.0
 
@@ -35,34 +39,47 @@ def _text_array(texts: Sequence[bytes | None]) -> bytes:
     )
 
 
+@lru_cache(maxsize=64)
+def _names(*queues: str) -> bytes:
+    return _text_array([queue.encode() for queue in queues])
+
+
 class PostgresLine(Line):
-    def __init__(self, connect: Callable[[], Wire], schema: str) -> None:
+    def __init__(self, connect: Callable[[], Wire], dialect: Dialect) -> None:
         self._connect = connect
         self._connector = Threads("pumphouse-connect")
-        self._claim = f'SELECT * FROM "{schema}".claim($1, $2, $3, $4, $5, $6)'.encode()
-        self._complete = f'SELECT "{schema}".complete($1, $2, $3, $4, $5, $6)'.encode()
-        self._wires: dict[bytes, Wire] = {}
+        self._tune, self._claim, self._claim_pooled, self._complete = (
+            dialect.expand(statement.text).encode()
+            for statement in (_sql.tune, _sql.claim, _sql.claim_pooled, _sql.complete)
+        )
+        self._claims: Wire | None = None
+        self._completions: Wire | None = None
 
-    async def _reconnect(self, sql: bytes) -> Wire:
-        wire = self._wires[sql] = await self._connector.run(self._connect)
+    def _connect_for_claims(self) -> Wire:
+        wire = self._connect()
+        if wire.is_direct:
+            wire.script(self._tune, CALL_TIMEOUT)
         return wire
 
     async def claim(self, request: ClaimRequest) -> Claim:
-        wire = self._wires.get(self._claim)
-        if wire is None or not wire.attached:
-            wire = await self._reconnect(self._claim)
+        if (wire := self._claims) is None or not wire.attached:
+            wire = self._claims = await self._connector.run(self._connect_for_claims)
+        wants, token, lease, worker, wake_source = request
+        names: list[str] = []
         bounds: list[int] = []
-        for _, up_to, after in request.wants:
+        for queue, up_to, after in wants:
+            names.append(queue)
             bounds += (up_to, *(after or _HEAD))
         values = (
-            _text_array([want.queue.encode() for want in request.wants]),
+            _names(*names),
             integer_array(bounds),
-            b"%d" % request.token,
-            b"%d" % request.lease,
-            request.worker.encode(),
-            _WAKE_CODES[request.wake_source],
+            b"%d" % token,
+            b"%d" % lease,
+            worker.encode(),
+            _WAKE_CODES[wake_source],
         )
-        rows = wire.rows(await wire.call_async(self._claim, values, CALL_TIMEOUT))
+        sql = self._claim if wire.is_direct else self._claim_pooled
+        rows = wire.rows(await wire.call_async(sql, values, CALL_TIMEOUT))
         queues, end = [], len(rows) - 1
         while end >= 0:  # Each queue's report follows its jobs and counts them.
             flags, next_due, _, _, _, count = rows[end][:6]
@@ -73,14 +90,13 @@ class PostgresLine(Line):
         return Claim(queues, rows[-1][2], rows[-1][7])
 
     async def complete(self, successes: Sequence[Outcome], freed: Sequence[str]) -> list[Outcome]:
-        wire = self._wires.get(self._complete)
-        if wire is None or not wire.attached:
-            wire = await self._reconnect(self._complete)
+        if (wire := self._completions) is None or not wire.attached:
+            wire = self._completions = await self._connector.run(self._connect)
         results = [outcome.result for outcome in successes]
         values = (
             *(integer_array(list(map(column, successes))) for column in _COLUMNS),
             _text_array(results) if any(results) else b"{}",
-            _text_array([queue.encode() for queue in freed]),
+            _names(*freed),
         )
         try:
             moved = (await wire.call_async(self._complete, values, CALL_TIMEOUT)).get_value(0, 0)
@@ -92,6 +108,6 @@ class PostgresLine(Line):
         return [outcome for outcome in successes if outcome.id not in done]
 
     def close(self) -> None:
-        for wire in self._wires.values():
+        for wire in filter(None, (self._claims, self._completions)):
             wire.close()
         self._connector.close()

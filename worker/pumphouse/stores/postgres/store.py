@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from psycopg.pq.abc import PGresult
 
-from pumphouse.batches import Batch, unknown_parent
+from pumphouse.batches import Batch, Options, unknown_parent
 from pumphouse.errors import PumphouseError
 from pumphouse.stores import migrations
 from pumphouse.stores.borrowed import with_marks
@@ -136,7 +136,7 @@ class PostgresStore(Store):
         return bool(session.run(_sql.is_installed))
 
     def line(self) -> Line:
-        return PostgresLine(self._connect, self.schema)
+        return PostgresLine(self._connect, self.dialect)
 
     def subscribe(self, callback: Callback) -> Subscription:
         parameters = partial(connecting.parameters, self.location, listening=True)
@@ -158,16 +158,10 @@ class PostgresStore(Store):
         return _ids(answer)
 
     def _enqueue_call(self, batch: Batch) -> tuple[bytes, Values]:
-        o = batch.options[0]
-        if (
-            len(batch.args) > 1
-            or o.run_at is not None
-            or o.parents
-            or (o.idempotency_key or o.coalesce_key or o.ordering_key or o.concurrency_key)
-        ):
+        if len(batch.args) > 1 or (plain := _plain_values(batch.options[0])) is None:
             return self._add_jobs, _batch_values(batch)
-        values = (o.kind, batch.args[0], o.queue, o.priority, o.delay, o.max_attempts, o.timeout)
-        return self._add_job, as_text((*values, o.retry_delay, batch.traceparent, +batch.linked))
+        trace = batch.traceparent.encode() if batch.traceparent else None
+        return self._add_job, (batch.args[0], trace, b"1" if batch.linked else b"0", *plain)
 
     def _ids_in(self, result: PGresult, sql: bytes) -> list[int]:
         answer = result.get_value(0, 0) or b""
@@ -198,6 +192,17 @@ class PostgresStore(Store):
             wire.detach()
             self._put_back(wire)
         return await self.threads.run(super().enqueue, batch)
+
+
+@lru_cache(maxsize=256)
+def _plain_values(o: Options) -> Values | None:
+    """The rest of what `add_job` takes, or None if the job needs more than that."""
+    keys = o.idempotency_key or o.coalesce_key or o.ordering_key or o.concurrency_key
+    if keys or o.parents or o.run_at is not None:
+        return None
+    return as_text(
+        (o.kind, o.queue, -o.priority, o.delay, o.max_attempts, o.timeout, o.retry_delay)
+    )
 
 
 def _batch_values(batch: Batch) -> Values:

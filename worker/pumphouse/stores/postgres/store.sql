@@ -14,9 +14,9 @@ SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
 SELECT 1 FROM pg_advisory_xact_lock(hashtextextended(:name, 0))
 
 -- name: send_hints
-SELECT {schema}.wake(value) FROM json_array_elements_text(:queues)
+SELECT {schema}.wake(value) FROM json_array_elements_text(:queues), {schema}.hinting
 UNION ALL
-SELECT {schema}.send_hint(value) FROM json_array_elements_text(:others)
+SELECT {schema}.send_hint(value) FROM json_array_elements_text(:others), {schema}.hinting
 
 -- name: is_installed
 SELECT 1 FROM pg_catalog.pg_tables WHERE schemaname = '{name}' AND tablename = 'installation'

@@ -59,23 +59,23 @@ class Wire:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._answer: asyncio.Future[None] | None = None
         self._prepared: dict[bytes, bytes] = {}
-        self._direct = False
+        self._timeout = self._deadline = 0.0
+        self._watchdog: asyncio.TimerHandle | None = None
         # A pooler makes up the process id that it announces. Behind one, the next transaction may
-        # run in another session, so nothing is prepared.
-        self._direct = self._session_id() == self.pgconn.backend_pid
-        if self._direct:  # The hot calls open no transaction in which to say so.
+        # run in another session, so nothing is prepared or set.
+        self.is_direct = self._session_id() == self.pgconn.backend_pid
+        if self.is_direct:  # The hot calls open no transaction in which to say so.
             self.script(b"SET default_transaction_isolation = 'read committed'", 5)
             # So that a call that we give up on stops too. Not every server's system has it.
             with suppress(StoreError):
                 self.script(b"SET client_connection_check_interval = '2s'", 5)
 
     def _session_id(self) -> int:
-        [(pid,)] = self.rows(self.call(b"SELECT pg_backend_pid()", (), 5))
-        return int(pid)
+        return int(self.script(b"SELECT pg_backend_pid()", 5).get_value(0, 0) or 0)
 
     def shares_sessions(self, parameters: dict[str, Any]) -> bool:
         """Whether a pooler lends its session to other clients between transactions. Blocks."""
-        if self._direct:
+        if self.is_direct:
             return False
         with closing(Wire(parameters)) as other:
             theirs, *ours = (wire._session_id() for wire in (other, self, self))
@@ -103,7 +103,7 @@ class Wire:
         """One statement. A `hot` one is prepared, where that is safe."""
         try:
             name = self._prepared.get(sql)
-            if hot and self._direct and name is None:
+            if hot and self.is_direct and name is None:
                 name = self._send_prepare(sql)
                 self._wait(timeout)
                 self._prepared[sql] = name
@@ -151,14 +151,13 @@ class Wire:
 
     # Calls on an event loop
 
-    def attach(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Have the loop watch the socket, until `detach`."""
-        self._loop = loop
-        loop.add_reader(self._socket, self._on_readable)
-
     def detach(self) -> None:
+        """A loop goes on watching the socket from its first call until this."""
         if (loop := self._loop) is not None:
             self._loop = None
+            if self._watchdog:
+                self._watchdog.cancel()
+                self._watchdog = None
             if not loop.is_closed():
                 loop.remove_reader(self._socket)
                 loop.remove_writer(self._socket)
@@ -170,40 +169,45 @@ class Wire:
     async def call_async(self, sql: bytes, values: Values, timeout: float) -> PGresult:
         try:
             name = self._prepared.get(sql)
-            if self._direct and name is None:
+            if name is None and self.is_direct:
                 name = self._send_prepare(sql)
                 await self._answered(timeout)
+                self._outcome()
                 self._prepared[sql] = name
             self._send(sql, name, values)
-            return await self._answered(timeout)
+            await self._answered(timeout)
         except psycopg.Error as error:
             raise self._broken(error) from None
-
-    async def _answered(self, timeout: float) -> PGresult:
-        loop = asyncio.get_running_loop()
-        unsent = self.pgconn.flush()
-        if self._loop is None:
-            self.attach(loop)
-        if unsent:
-            loop.add_writer(self._socket, self._on_writable)
-        answer = self._answer = loop.create_future()
-        timer = loop.call_later(timeout, self._on_deadline, timeout)
-        try:
-            await answer
         except BaseException:
-            self.close()
+            if self._answer:  # It may still come, and would be taken for the next call's.
+                self.close()
             raise
-        finally:
-            self._answer = None
-            timer.cancel()
         return self._outcome()[-1]
 
-    def _on_deadline(self, timeout: float) -> None:
+    def _answered(self, timeout: float) -> asyncio.Future[None]:
+        unsent = self.pgconn.flush()
+        if (loop := self._loop) is None:
+            loop = self._loop = asyncio.get_running_loop()
+            loop.add_reader(self._socket, self._on_readable)
+        if unsent:
+            loop.add_writer(self._socket, self._on_writable)
+        # A connection has one timeout for all its calls, so one timer can outlast many of them.
+        self._timeout, self._deadline = timeout, time.monotonic() + timeout
+        if self._watchdog is None:
+            self._watchdog = loop.call_later(timeout, self._check_deadline)
+        self._answer = loop.create_future()
+        return self._answer
+
+    def _check_deadline(self) -> None:
+        self._watchdog = None
         # The answer may be there, if something has been blocking the loop. It can take many reads.
         while self._answer and not self._answer.done() and self._poller.poll(0):
             self._on_readable()
-        if self._answer and not self._answer.done():
-            self._answer.set_exception(_silent(timeout))
+        if self._loop and self._answer and not self._answer.done():
+            if (left := self._deadline - time.monotonic()) > 0:
+                self._watchdog = self._loop.call_later(left, self._check_deadline)
+            else:
+                self._answer.set_exception(_silent(self._timeout))
 
     def _on_writable(self) -> None:
         try:
@@ -262,7 +266,7 @@ class Wire:
         return False
 
     def _outcome(self) -> list[PGresult]:
-        results, self._results = self._results, []
+        results, self._results, self._answer = self._results, [], None
         for result in results:
             if result.status == _FATAL:
                 sqlstate = result.error_field(pq.DiagnosticField.SQLSTATE) or b""

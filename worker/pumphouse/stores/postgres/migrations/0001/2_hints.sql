@@ -11,14 +11,15 @@ CREATE FUNCTION {schema}.lock_key(purpose text, subject text) RETURNS bigint
 LANGUAGE sql IMMUTABLE
 RETURN hashtextextended('pumphouse:{name}:' || purpose || ':' || subject, 0);
 
+-- name: hinting
+-- Has a row while hints may be sent, so the next two functions are always selected from it. A full
+-- notification queue would fail the commit, and the job matters more than its hint.
+CREATE VIEW {schema}.hinting AS
+SELECT FROM {schema}.installation WHERE hints = 1 AND pg_notification_queue_usage() < 0.75;
+
 -- name: send_hint
--- A full notification queue would fail the commit, and the job matters more than its hint.
-CREATE FUNCTION {schema}.send_hint(payload text) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_notify('{name}', payload) FROM {schema}.installation
-    WHERE hints = 1 AND pg_notification_queue_usage() < 0.75;
-    RETURN FOUND;
-END $$;
+CREATE FUNCTION {schema}.send_hint(payload text) RETURNS boolean LANGUAGE sql
+RETURN pg_notify('{name}', payload) IS NOT NULL;
 
 -- name: wake
 -- Call this last in a transaction. An empty name wakes every queue, and always notifies.
@@ -42,7 +43,7 @@ CREATE FUNCTION {schema}.wake_at_commit() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     DELETE FROM {schema}.deferred_hint WHERE ctid = NEW.ctid;
-    PERFORM {schema}.wake(NEW.queue);
+    PERFORM {schema}.wake(NEW.queue) FROM {schema}.hinting;
     RETURN NULL;
 END $$;
 

@@ -95,23 +95,25 @@ END $$;
 
 -- name: add_job
 -- The commonest call, kept short: one job without keys or parents, as a transaction of its own.
+-- Setting the search path would be a tenth of its work, so every name and operator has its schema.
 CREATE FUNCTION {schema}.add_job(
-    kind text, args text, queue text, priority integer, delay bigint, max_attempts integer,
-    timeout bigint, retry_delay bigint, traceparent text, linked smallint
-) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    args text, traceparent text, linked smallint, kind text, queue text, precedence integer,
+    delay bigint, max_attempts integer, timeout bigint, retry_delay bigint
+) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     now bigint := {schema}.clock();
-    new_id bigint := nextval('{schema}.job_id');
+    new_id bigint;
     woke boolean;
 BEGIN
     INSERT INTO {schema}.job (
         id, run_at, created_at, precedence, state, linked, queue, kind, args, max_attempts, timeout,
         retry_delay, traceparent
     ) VALUES (
-        new_id, now + delay, now, -priority, {schema}.first_state(false, delay > 0, NULL), linked,
-        queue, kind, args, max_attempts, timeout, retry_delay, traceparent
-    );
-    woke := {schema}.wake(queue);
+        pg_catalog.nextval('{schema}.job_id'), now OPERATOR(pg_catalog.+) delay, now, precedence,
+        {schema}.first_state(false, delay OPERATOR(pg_catalog.>) 0, NULL), linked, queue, kind, args,
+        max_attempts, timeout, retry_delay, traceparent
+    )
+    RETURNING id, (SELECT {schema}.wake(add_job.queue) FROM {schema}.hinting) INTO new_id, woke;
     RETURN new_id;
 END $$;
 

@@ -30,7 +30,8 @@ END AS status
 FROM {schema}.job j;
 
 -- name: jobs
--- One branch a final state, so that a filter on state reads only the branches it names.
+-- One branch a state, so that a filter on state reads only the branches it names. Only jobs stored as
+-- blocked go through `live_job`, whose cost for a whole backlog would have the query JIT-compiled.
 CREATE VIEW {schema}.jobs AS
 SELECT id, kind, queue, status AS state, attempt, args::json, result::json, error,
     -precedence AS priority, max_attempts, worker, idempotency_key, coalesce_key, ordering_key,
@@ -42,9 +43,18 @@ SELECT id, kind, queue, status AS state, attempt, args::json, result::json, erro
 FROM (
     SELECT status, id, kind, queue, attempt, args, error, precedence, max_attempts, worker,
         idempotency_key, coalesce_key, ordering_key, concurrency_key, created_at, run_at,
-        NULL::text AS result,
-        CASE WHEN state = {running} THEN claimed_at END AS started_at, NULL::bigint AS finished_at
-    FROM {schema}.live_job
+        NULL::text AS result, NULL::bigint AS started_at, NULL::bigint AS finished_at
+    FROM {schema}.live_job WHERE state >= {blocked}
+    UNION ALL
+    SELECT 'pending', id, kind, queue, attempt, args, error, precedence, max_attempts, worker,
+        idempotency_key, coalesce_key, ordering_key, concurrency_key, created_at, run_at,
+        NULL, NULL AS started_at, NULL AS finished_at
+    FROM {schema}.job WHERE state IN ({ready}, {scheduled})
+    UNION ALL
+    SELECT 'running', id, kind, queue, attempt, args, error, precedence, max_attempts, worker,
+        idempotency_key, coalesce_key, ordering_key, concurrency_key, created_at, run_at,
+        NULL, claimed_at, NULL AS finished_at
+    FROM {schema}.job WHERE state = {running}
     UNION ALL
     SELECT 'succeeded', id, kind, queue, attempt, args, error, precedence, max_attempts, worker,
         idempotency_key, coalesce_key, ordering_key, concurrency_key, created_at, run_at,

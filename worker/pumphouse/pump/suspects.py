@@ -1,0 +1,36 @@
+"""Runs a job whose workers keep dying. If it is the cause, it must take no other job with it."""
+
+from pumphouse.handlers.contract import Run
+from pumphouse.pump.core import Core
+from pumphouse.pump.slots import Slots
+
+ALONE = "running a suspect alone"  # A reason to hold the core.
+
+
+class Suspects:
+    """One at a time. It keeps its slot, and starts once the pump's other jobs have been settled."""
+
+    def __init__(self, core: Core, slots: Slots, held: set[Run]) -> None:
+        self.current: Run | None = None
+        self._core = core
+        self._slots = slots
+        self._held = held
+
+    def set_aside(self, runs: list[Run]) -> None:
+        if not self.current:
+            self.current, *runs = runs
+            self._slots.busy.add(self.current)
+            self._core.hold(ALONE)
+        self._slots.hand_back(runs)
+
+    def tend(self, now: float, is_draining: bool, is_claiming: bool) -> None:
+        if (suspect := self.current) is None:
+            return
+        if suspect not in self._slots.busy:
+            self.current = None
+            self._core.resume(ALONE, now)
+        elif not (suspect.task or suspect.started_at):
+            if is_draining:
+                self._slots.hand_back([suspect])
+            elif self._held == {suspect} and not is_claiming:
+                self._slots.start([suspect])
