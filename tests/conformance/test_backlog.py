@@ -4,9 +4,10 @@ import json
 import re
 from contextlib import asynccontextmanager, closing
 
+import psycopg
 import pytest
 
-from pumphouse import AsyncClient, NewJob
+from pumphouse import AsyncClient, Client, NewJob
 from pumphouse.stores.portable import surveying
 from pumphouse.stores.sqlite.store import SqliteStore
 from tests.conformance.direct import HandPump
@@ -146,4 +147,15 @@ async def test_postgres_reads_few_rows_and_pages_under_a_large_backlog(statistic
     assert claims
     for claim in claims:
         steps = [node.get("Index Name", node["Node Type"]) for node in nodes(claim)]
-        assert steps == ["ModifyTable", "Limit", "LockRows", "job_ready", "Tid Scan"]
+        assert steps == ["ModifyTable", "Result", "Limit", "LockRows", "job_ready", "Tid Scan"]
+
+
+def test_counting_a_backlog_through_the_view_is_not_costly_enough_for_jit():
+    query = "EXPLAIN (FORMAT json) SELECT count(*) FROM pumphouse.jobs WHERE state <> 'succeeded'"
+    with Postgres() as server, Client(server.url()) as client:
+        client.migrate()
+        client.enqueue_many([NewJob("kind")] * 20_000)
+        server.execute("ANALYZE")
+        with psycopg.connect(server.url()) as connection:
+            [[[explained]]] = connection.execute(query).fetchall()
+    assert explained["Plan"]["Total Cost"] < 5_000  # A twentieth of jit_above_cost.

@@ -275,3 +275,29 @@ async def test_job_in_the_callers_transaction_exists_only_if_that_commits(client
 
     assert [job.args for job in await client.jobs()] == ["kept", "kept"]
     assert await pump.claim() == ids
+
+
+async def test_option_that_equals_an_earlier_one_is_still_checked_for_its_type(client):
+    await client.enqueue("kind", priority=1, delay=1)
+
+    for options in ({"priority": True, "delay": 1}, {"priority": 1.0, "delay": 1}, {"queue": []}):
+        with pytest.raises(InvalidInput, match=next(iter(options))):
+            await client.enqueue("kind", **options)
+
+
+@one_client
+async def test_awkward_text_survives_being_settled_and_released_in_a_batch(client, pump):
+    texts = ["NULL", "null", '"', "\\", "{a,b}", " a", "'; --", ":key", "?", "%s", "$1", "é😀"]
+    await client.set_limits("default", max_running_per_key=1)
+    jobs = [NewJob("kind", ordering_key=text, concurrency_key=text) for text in texts]
+    first, second = await client.enqueue_many(jobs), await client.enqueue_many(jobs)
+
+    assert sorted(await pump.claim()) == first
+    pump.settle(*(pump.outcome(i, result=text) for i, text in zip(first, texts, strict=True)))
+    assert sorted(await pump.claim()) == second
+    errors = dict(zip(second, texts, strict=True))
+    pump.settle(*(pump.outcome(i, Verdict.FATAL, error=text) for i, text in errors.items()))
+
+    assert [(await client.get(each)).result for each in first] == texts
+    assert [(await client.get(each)).error for each in second] == texts
+    assert [(await client.details(each)).attempts[0].error for each in second] == texts

@@ -31,6 +31,12 @@ async def run_all(url, jobs):
     return ids
 
 
+def test_workers_page_says_when_no_worker_is_up(url, serve):
+    with Client(url) as client:
+        client.migrate()
+    assert "No worker is up" in httpx.get(f"{serve(url)}/workers", timeout=60).text
+
+
 async def test_every_page_renders_what_the_store_holds(url, serve):
     good, bad = await run_all(url, [NewJob("ok"), NewJob("bad")])
     with Client(url) as client:

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from pumphouse import NewJob
+from pumphouse.stores.portable import workers
 from tests.faults.rig import ended, notes, pumping, unfinished
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually, until
@@ -113,3 +114,17 @@ def test_sigterm_ends_a_worker_whose_database_has_gone_silent(server_url, client
         proxy.swallow(new_too=True)
         assert worker.terminate() == 0
     assert "will run again" in worker.output
+
+
+async def test_report_that_comes_after_a_worker_has_left_does_not_bring_it_back(
+    url, client_of, monkeypatch
+):
+    client, passes = client_of(url), []
+    async with pumping(url) as rig:
+        pump = rig.worker.pump
+        await eventually(client.workers)
+        await pump.upkeep.leave()
+        monkeypatch.setattr(workers, "REPORT_SECONDS", 0)
+        monkeypatch.setattr(pump.hearing, "on_surveyed", lambda *found: passes.append(found))
+        await eventually(lambda: pump.upkeep.nudge() or len(passes) >= 2)
+        assert client.workers() == []

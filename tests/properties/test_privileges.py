@@ -97,3 +97,29 @@ def test_no_documented_grant_is_superfluous(install, statement):
         produce(urls["producer"])
         with Client(urls["worker"]) as client:
             client.cancel(client.enqueue("note"))
+
+
+def test_producer_cannot_have_its_own_functions_run_as_the_owner(install, server):
+    url = install()["producer"]
+    server.execute("CREATE SCHEMA own AUTHORIZATION producer", database=url.rpartition("/")[2])
+    trap = "LANGUAGE plpgsql AS 'BEGIN RAISE ''ran as %'', current_user; END'"
+    with psycopg.connect(url, autocommit=True) as connection:
+        for name in ("nextval(regclass)", "nextval(text)", "clock_timestamp()"):
+            connection.execute(f"CREATE FUNCTION own.{name} RETURNS bigint {trap}")
+        for right in ("bigint", "integer"):
+            connection.execute(f"CREATE FUNCTION own.trap(bigint, {right}) RETURNS bool {trap}")
+            for operator in ("+", "-", "*", ">", "<", "="):
+                connection.execute(
+                    f"CREATE OPERATOR own.{operator}"
+                    f" (FUNCTION = own.trap, LEFTARG = bigint, RIGHTARG = {right})"
+                )
+        connection.execute("GRANT USAGE ON SCHEMA own TO PUBLIC")
+        connection.execute("SET search_path = own, pg_catalog")
+
+        with pytest.raises(psycopg.errors.RaiseException, match="ran as producer"):
+            connection.execute("SELECT 1::bigint + 1::bigint")
+        for call in (
+            "add_job('{}', NULL, 0::smallint, 'note', 'default', 0, 5, NULL, NULL, NULL)",
+            "enqueue('note', idempotency_key => 'a')",
+        ):
+            assert connection.execute(f"SELECT pumphouse.{call}").fetchone()[0] > 0

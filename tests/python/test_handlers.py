@@ -53,6 +53,17 @@ async def test_snooze_spends_no_attempt_and_fail_spends_them_all(app, finish, so
     assert (record.state, record.error, attempts) == ("failed", "No such customer.", [1, 1, 1])
 
 
+@both_sorts
+async def test_stored_traceback_begins_in_the_application(app, finish, sort):
+    def broken(job):
+        raise ValueError("no good") from KeyError("the cause")
+
+    error = (await finish(register(app, sort, broken), max_attempts=1)).error
+    frames = [line for line in error.splitlines() if line.startswith("  File ")]
+    assert error.startswith("ValueError: no good\n") and "KeyError: 'the cause'" in error
+    assert frames and all(__file__ in frame for frame in frames)
+
+
 async def test_handlers_retry_policy_applies_unless_the_job_has_its_own(app, finish):
     failing = register(app, "plain", lambda job: 1 / 0, max_attempts=3, retry_delay=0.01)
     assert (await finish(failing, max_attempts=None)).attempt == 3

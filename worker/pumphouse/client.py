@@ -141,7 +141,8 @@ class Client:
 
     def get(self, job_id: int) -> JobRecord:
         """Raises JobNotFound if no such job is retained."""
-        if record := self.store.read(reading.get, [checks.job_id(job_id)]).get(job_id):
+        read = partial(reading.one, job_id=checks.job_id(job_id))
+        if record := self.store.transact(read, Mode.GLANCE):
             return record
         raise not_found(job_id)
 

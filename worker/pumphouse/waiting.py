@@ -119,7 +119,7 @@ class Waiters:
                 watch = partial(control.watch, ids=list(jobs))
                 for job_id in self._store.transact(watch, Mode.RELAXED):
                     jobs[job_id].is_marked = True
-            found = self._store.read(reading.ended, ids)
+            found = self._store.transact(partial(reading.ended, ids=ids), Mode.GLANCE)
         except StoreUnavailable:
             return  # The job outlives an outage, and so does the wait.
         except Exception as error:

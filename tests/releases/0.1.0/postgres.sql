@@ -253,7 +253,7 @@ BEGIN
             RETURNING precedence, run_at, id, kind, args, attempt, max_attempts, timeout,
                 traceparent,
                 CASE WHEN ordering_key IS NULL AND concurrency_key IS NULL THEN 0
-                    ELSE "pumphouse".keep_durable() END
+                    ELSE (SELECT "pumphouse".keep_durable()) END
                 + CASE WHEN watched = 0 THEN 0 ELSE 2 END
                 + CASE WHEN leases_lost >= 2 THEN 4 ELSE 0 END
                 + CASE WHEN traceparent IS NOT NULL AND attempt = 1 AND linked = 0
@@ -910,29 +910,29 @@ CREATE TABLE pumphouse.worker (
     seen_at bigint NOT NULL,
     report text NOT NULL
 );
-INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (1, 2, 1735732799861167, 1735732799872499, 1735732799861167, 1735732799877412, 1, 1, 0, 'fatal', 'by hand', 'broken');
-INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (2, 3, 1735732799860375, 1735732799872499, 1735732799860375, 1735732799880873, 1, 1, 0, 'error', 'by hand', 'try again');
+INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (1, 2, 1735732799907064, 1735732799916283, 1735732799907064, 1735732799920209, 1, 1, 0, 'fatal', 'by hand', 'broken');
+INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (2, 3, 1735732799906434, 1735732799916283, 1735732799906434, 1735732799922904, 1, 1, 0, 'error', 'by hand', 'try again');
 INSERT INTO pumphouse.dependency VALUES (1, 8, 5, 'default');
 INSERT INTO pumphouse.dependency VALUES (4, 8, 1, 'default');
-INSERT INTO pumphouse.history VALUES (1, 1735732799858394, 1735732799858394, 1735732799875491, 1735732799872499, 1735732799858394, 0, 1, 5, 0, 1, 0, 'default', 'echo', '"succeeded"', 'by hand', '{"text":"naïve 🚰 ''quoted'' \\","exact":9007199254740993}', NULL, NULL, NULL, NULL, 'once', NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.history VALUES (2, 1735732799861167, 1735732799859546, 1735732799877412, 1735732799872499, 1735732799861167, 0, 1, 6, 0, 1, 0, 'default', 'echo', '"failed"', 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, 'broken', NULL);
-INSERT INTO pumphouse.history VALUES (5, 1735732799882056, 1735732799882056, 1735732799882400, NULL, NULL, 0, 0, 7, 0, NULL, NULL, 'default', 'echo', '"cancelled"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.history VALUES (1, 1735732799904889, 1735732799904889, 1735732799918636, 1735732799916283, 1735732799904889, 0, 1, 5, 0, 1, 0, 'default', 'echo', '"succeeded"', 'by hand', '{"text":"naïve 🚰 ''quoted'' \\","exact":9007199254740993}', NULL, NULL, NULL, NULL, 'once', NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.history VALUES (2, 1735732799907064, 1735732799905810, 1735732799920209, 1735732799916283, 1735732799907064, 0, 1, 6, 0, 1, 0, 'default', 'echo', '"failed"', 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, 'broken', NULL);
+INSERT INTO pumphouse.history VALUES (5, 1735732799923847, 1735732799923847, 1735732799924116, NULL, NULL, 0, 0, 7, 0, NULL, NULL, 'default', 'echo', '"cancelled"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.inbox VALUES ('echo', 'once', 1, NULL);
 INSERT INTO pumphouse.installation VALUES (1, 1, 1, 1);
-INSERT INTO pumphouse.job VALUES (3, 1735732800857164, 1735732799860375, 0, 2, 0, 1, 0, 0, 'default', 'echo', '"retried"', NULL, NULL, 1735732799872499, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 'try again', NULL);
-INSERT INTO pumphouse.job VALUES (6, 1735732799883639, 1735732799883639, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the failed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (7, 1735732799884069, 1735732799884069, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the running"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (8, 1735732799885535, 1735732799885535, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"child"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (9, 1735732799886595, 1735732799886595, -5, 0, 0, 0, 0, 0, 'default', 'echo', '"coalescing"', NULL, NULL, NULL, NULL, NULL, 3, 600000000, NULL, NULL, NULL, 'refresh', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (10, 2681812799886860, 1735732799886860, 0, 2, 0, 0, 0, 0, 'default', 'echo', '"delayed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (11, 1735732799887126, 1735732799887126, 0, 0, 0, 0, 0, 0, 'paused', 'echo', '"paused"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (13, 1735732799887606, 1735732799887606, 0, 4, 0, 0, 0, 0, 'limited', 'echo', '"over the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (4, 1735732799861167, 1735732799860788, 0, 1, 2, 1, 0, 0, 'default', 'echo', '"running"', 2671756280113165592, 1735732829872499, 1735732799872499, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (12, 1735732799890840, 1735732799887368, 0, 0, 0, 0, 0, 0, 'limited', 'echo', '"within the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (3, 1735732800772304, 1735732799906434, 0, 2, 0, 1, 0, 0, 'default', 'echo', '"retried"', NULL, NULL, 1735732799916283, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 'try again', NULL);
+INSERT INTO pumphouse.job VALUES (6, 1735732799925135, 1735732799925135, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the failed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (7, 1735732799925480, 1735732799925480, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the running"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (8, 1735732799926852, 1735732799926852, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"child"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (9, 1735732799927666, 1735732799927666, -5, 0, 0, 0, 0, 0, 'default', 'echo', '"coalescing"', NULL, NULL, NULL, NULL, NULL, 3, 600000000, NULL, NULL, NULL, 'refresh', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (10, 2681812799927882, 1735732799927882, 0, 2, 0, 0, 0, 0, 'default', 'echo', '"delayed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (11, 1735732799928117, 1735732799928117, 0, 0, 0, 0, 0, 0, 'paused', 'echo', '"paused"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (13, 1735732799928586, 1735732799928586, 0, 4, 0, 0, 0, 0, 'limited', 'echo', '"over the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (4, 1735732799907064, 1735732799906764, 0, 1, 2, 1, 0, 0, 'default', 'echo', '"running"', 2820707734563677735, 1735732829916283, 1735732799916283, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (12, 1735732799931068, 1735732799928329, 0, 0, 0, 0, 0, 0, 'limited', 'echo', '"within the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('default', 0, NULL, NULL, NULL, NULL, NULL, 0, NULL, 946080000000000, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('limited', 0, 2, 1, '100/s', 10000, 5, 0, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('paused', 1, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.schedule VALUES ('nightly', 'default', '{"name":"nightly","cron":"0 3 * * *","kind":"echo","args":"tick","timezone":"Europe/Berlin","queue":"default","priority":0,"max_attempts":null,"timeout":null,"catch_up":"one","overlap":"allow"}', NULL, 1735787566864734, NULL, NULL, NULL);
+INSERT INTO pumphouse.schedule VALUES ('nightly', 'default', '{"name":"nightly","cron":"0 3 * * *","kind":"echo","args":"tick","timezone":"Europe/Berlin","queue":"default","priority":0,"max_attempts":null,"timeout":null,"catch_up":"one","overlap":"allow"}', NULL, 1735786949457474, NULL, NULL, NULL);
 INSERT INTO pumphouse.turn VALUES ('default', 'stuck', 2);
 INSERT INTO pumphouse.turn VALUES ('default', 'busy', 4);
 SELECT pg_catalog.setval('pumphouse.attempt_id_seq', 2, true);

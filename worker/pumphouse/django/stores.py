@@ -19,7 +19,8 @@ from pumphouse.django import database
 from pumphouse.errors import SchemaMismatch
 from pumphouse.stores import Location, Store, borrowed
 from pumphouse.stores.contract import Mode, Row, Session, drive
-from pumphouse.stores.postgres.store import PostgresSession, PostgresStore
+from pumphouse.stores.postgres.session import PostgresSession
+from pumphouse.stores.postgres.store import PostgresStore
 from pumphouse.stores.sqlite.store import HintingSqliteStore, SqliteSession
 from pumphouse.stores.statements import Statements
 from pumphouse.threads import Threads
@@ -86,7 +87,7 @@ class _Joined(Store):
         if threading.current_thread().name == "pumphouse-wait":
             with super().session(mode, timeout=timeout, urgent=urgent) as own:  # type: ignore[safe-super]
                 yield own
-        elif mode is Mode.READ:  # With transaction_mode IMMEDIATE, atomic() would lock the file.
+        elif not mode.writes:  # With transaction_mode IMMEDIATE, atomic() would lock the file.
             yield self.session_class(self, mode)
         else:
             with transaction.atomic(database.connection().alias):

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from types import FrameType
 from typing import Any, Protocol, cast
 
 from msgspec import Struct
@@ -131,12 +132,16 @@ def failure(own_words: str, detail: str) -> Fail:
     return error
 
 
+def _is_own(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("pumphouse.")
+
+
 def stack_of(error: BaseException) -> str:
     """Where in the application it was raised, without its message."""
     places = [
         f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_qualname}'
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if not str(frame.f_globals.get("__name__")).startswith("pumphouse.")
+        if not _is_own(frame)
     ]
     return "\n".join(places[-50:])
 
@@ -155,8 +160,13 @@ def describe(error: BaseException) -> str | None:
             return None
         if isinstance(error, Ended) and error.__cause__ is None:
             return payloads.error_text(str(error) or type(error).__name__)
+        # The frames that lead to the handler say nothing, and are most of the cost of a failure.
+        first = error.__traceback__
+        while first and first.tb_next and _is_own(first.tb_frame):
+            first = first.tb_next
+        told = traceback.TracebackException(type(error), error, first, compact=True)
         # The summary comes first, since lists and logs show only one line.
-        summary = traceback.format_exception_only(error)[0].strip().partition("\n")[0][:300]
-        return payloads.error_text(f"{summary}\n\n{''.join(traceback.format_exception(error))}")
+        summary = next(told.format_exception_only()).strip().partition("\n")[0][:300]
+        return payloads.error_text(f"{summary}\n\n{''.join(told.format())}")
     except BaseException:
         return payloads.error_text(f"{type(error).__name__}, which could not be described")

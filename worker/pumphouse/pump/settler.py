@@ -119,7 +119,8 @@ class Settler:
             self._add_other(run for run in runs if id(run.outcome) in left)
             runs = [run for run in runs if id(run.outcome) not in left]
         self._on_settled(runs, None)
-        if not freed and (early := began + _LINGER - time.monotonic()) > 0:
+        # Jobs are mostly passed over for a waiter, whose next job should not have to linger.
+        if not (freed or passed_over) and (early := began + _LINGER - time.monotonic()) > 0:
             await asyncio.sleep(early)
         return bool(self._plain)
 

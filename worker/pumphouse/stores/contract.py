@@ -35,9 +35,14 @@ class Deadlock(StoreBusy):
 
 class Mode(Enum):
     READ = auto()
+    GLANCE = auto()  # A few reads by key, which need neither `now` nor one snapshot between them.
     WRITE = auto()
     RELAXED = auto()  # A crash may undo the commit, because the work would simply be redone.
     LONG = auto()  # No time limit: a migration, or a stream that waits for its source.
+
+    @property
+    def writes(self) -> bool:
+        return self not in (Mode.READ, Mode.GLANCE)
 
 
 class Session(ABC):

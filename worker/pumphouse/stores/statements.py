@@ -8,6 +8,7 @@ A file holds statements, each after a line `-- name: some_name`. In a statement:
     {in :ids}           membership in a list of integers
     {among :names}      membership in a short list of strings
     {if :value} ...     the rest of the line, only when the parameter is not None
+    {each}              before a SELECT or VALUES that `run_many` may run for all its rows at once
     {limit :n}          after ORDER BY
     {with lock}, {for lock}     after the table and at the end: lock the rows read
     {with skip}, {for skip}     the same, passing over rows that are locked already
@@ -74,7 +75,7 @@ class Dialect:
     def __init__(self, table_prefix: str, macros: Mapping[str, str], brackets: str = "[]") -> None:
         """A macro's text may hold `%s` for its argument. `brackets` enclose a list of integers."""
         self._table_prefix = table_prefix
-        self._macros = {**_STAGES, "among": "{among %s}", **macros}
+        self._macros = {**_STAGES, "among": "{among %s}", "each": "", **macros}
         self._brackets = brackets
         self._rendered: dict[object, tuple[str, list[tuple[str, int | None]]]] = {}
 

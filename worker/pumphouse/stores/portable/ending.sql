@@ -9,9 +9,11 @@ INSERT INTO {schema}.history (
     timeout, retry_delay, traceparent, idempotency_key, coalesce_key, ordering_key, concurrency_key,
     error, progress
 )
-SELECT id, run_at, created_at, :now, claimed_at, :started_at, precedence, attempt, :stage,
-    after_any_outcome, wake_source, :wait_cause, queue, kind, args, worker, :result, max_attempts,
-    timeout, retry_delay, traceparent, idempotency_key, coalesce_key, ordering_key, concurrency_key,
+{each}
+SELECT id, run_at, created_at, CAST(:now AS bigint), claimed_at, CAST(:started_at AS bigint),
+    precedence, attempt, CAST(:stage AS smallint), after_any_outcome, wake_source,
+    CAST(:wait_cause AS smallint), queue, kind, args, worker, :result, max_attempts, timeout,
+    retry_delay, traceparent, idempotency_key, coalesce_key, ordering_key, concurrency_key,
     CASE WHEN :stage <> {succeeded} THEN COALESCE(:error, error) END, progress
 FROM {schema}.job WHERE id = :id
 
@@ -27,7 +29,7 @@ DELETE FROM {schema}.turn WHERE job_id IN (
 
 -- name: review_keys
 INSERT INTO {schema}.review (queue, ordering_key, concurrency_key)
-VALUES (:queue, :ordering_key, :concurrency_key)
+{each} VALUES (:queue, :ordering_key, :concurrency_key)
 
 -- name: children
 SELECT parent_id, child_id, queue FROM {schema}.dependency WHERE parent_id {in :ids}

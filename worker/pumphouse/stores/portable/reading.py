@@ -73,6 +73,14 @@ def get(session: Session, ids: list[int], with_payloads: bool = True) -> dict[in
     return found
 
 
+def one(session: Session, job_id: int) -> JobRecord | None:
+    """As `get`, with statements whose plans a store can keep. It needs no snapshot."""
+    for statement in (_sql.live, _sql.ended):
+        if rows := session.run(statement, id=job_id, full=1):
+            return _record(rows[0])
+    return get(session, [job_id]).get(job_id)  # It may have been redriven between the two.
+
+
 def live_ids(session: Session, ids: list[int]) -> set[int]:
     return set(session.column(_sql.live_ids, ids=ids))
 
@@ -80,7 +88,10 @@ def live_ids(session: Session, ids: list[int]) -> set[int]:
 def ended(session: Session, ids: list[int]) -> dict[int, JobRecord | None]:
     """The records of those that have ended, and None for those that do not exist."""
     gone = list(set(ids) - live_ids(session, ids))
-    found = get(session, gone) if gone else {}
+    rows = session.run(_sql.ended, ids=gone, full=1) if gone else ()
+    found = {row[0]: _record(row) for row in rows}
+    if missing := [job_id for job_id in gone if job_id not in found]:  # Perhaps redriven meanwhile.
+        found |= get(session, missing)
     return {i: found.get(i) for i in gone if i not in found or found[i].state.ended}
 
 

@@ -6,7 +6,9 @@ SELECT id, kind, queue, status, attempt,
     CASE WHEN state = {running} THEN claimed_at END, NULL, worker, wake_source, NULL,
     idempotency_key, coalesce_key, ordering_key, concurrency_key, traceparent, cancel_requested,
     unserved
-FROM {schema}.live_job WHERE id {in :ids}
+FROM {schema}.live_job
+{if :id} WHERE id = :id
+{if :ids} WHERE id {in :ids}
 
 -- name: ended
 SELECT id, kind, queue,
@@ -17,7 +19,9 @@ SELECT id, kind, queue,
     error, progress, precedence, max_attempts, timeout, created_at, run_at, claimed_at, started_at,
     finished_at, worker, wake_source, wait_cause, idempotency_key, coalesce_key, ordering_key,
     concurrency_key, traceparent, NULL, NULL
-FROM {schema}.history WHERE id {in :ids}
+FROM {schema}.history
+{if :id} WHERE id = :id
+{if :ids} WHERE id {in :ids}
 
 -- name: live_ids
 SELECT id FROM {schema}.job WHERE id {in :ids}

@@ -20,6 +20,7 @@ _sql = Statements(__file__)
 
 _BATCH = 500
 _ADMISSIONS = 2_000  # In one transaction, shared among its keys.
+_CHEAP_COUNT = 10  # Under a higher cap, only the keys that have a job waiting are counted.
 
 
 class _Review(NamedTuple):
@@ -144,6 +145,9 @@ def _admit(session: Session, queue: str, keys: list[str]) -> tuple[bool, list[st
     share = max(1, _ADMISSIONS // len(keys))
     rooms = dict.fromkeys(keys, share)
     if cap is not None:
+        if cap > _CHEAP_COUNT:
+            firsts = [{"queue": queue, "key": key, "count": 1} for key in keys]
+            keys = [key for _, key in session.run_many(_sql.next_capped, firsts)]
         counts = session.run_many(_sql.count_admitted, [{"queue": queue, "key": k} for k in keys])
         rooms = {key: min(cap - count, share) for key, (count,) in zip(keys, counts, strict=True)}
     waiting = session.run_many(

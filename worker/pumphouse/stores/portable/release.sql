@@ -42,6 +42,7 @@ FROM {schema}.job j {with lock} WHERE j.id {in :ids} AND j.state + 0 = {blocked}
 -- name: turn
 -- The holder of the key's turn, and its first job. Written as a range, so that only the key's own
 -- index has the order, and no plan can walk the primary key in search of it.
+{each}
 SELECT (SELECT job_id FROM {schema}.turn WHERE queue = :queue AND ordering_key = :key), (
     SELECT id FROM {schema}.job {with committed}
     WHERE queue = :queue AND ordering_key >= :key AND ordering_key <= :key
@@ -64,10 +65,12 @@ SELECT max_running_per_key FROM {schema}.queue WHERE name = :queue
 
 -- name: count_admitted
 -- Here and below the index's filter is repeated, so that SQL Server is sure to match it.
+{each}
 SELECT COUNT(*) FROM {schema}.job
 WHERE queue = :queue AND concurrency_key = :key AND concurrency_key IS NOT NULL AND state <= {running}
 
 -- name: next_capped
+{each}
 SELECT id, concurrency_key FROM {schema}.job {with committed}
 WHERE queue = :queue AND concurrency_key = :key AND concurrency_key IS NOT NULL AND state = {capped}
 ORDER BY precedence, id {limit :count}

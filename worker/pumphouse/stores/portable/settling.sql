@@ -11,8 +11,9 @@ INSERT INTO {schema}.attempt (
     job_id, run_at, claimed_at, started_at, finished_at, number, wake_source, wait_cause, outcome,
     worker, error
 )
-SELECT id, run_at, claimed_at, :started_at, :now, attempt, wake_source, :wait_cause, :outcome,
-    worker, :error
+{each}
+SELECT id, run_at, claimed_at, CAST(:started_at AS bigint), CAST(:now AS bigint), attempt,
+    wake_source, :wait_cause, :outcome, worker, :error
 FROM {schema}.job WHERE id = :id
 
 -- name: put_back

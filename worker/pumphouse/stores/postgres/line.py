@@ -11,6 +11,7 @@ from pumphouse.errors import StoreBusy
 from pumphouse.jobs import WAKE_SOURCES
 from pumphouse.stores.claims import Claim, Claimed, ClaimRequest, Outcome, QueueClaim
 from pumphouse.stores.contract import Line
+from pumphouse.stores.postgres.arrays import integer_array, text_array
 from pumphouse.stores.postgres.wire import Wire
 from pumphouse.stores.statements import Dialect, Statements
 from pumphouse.threads import Threads
@@ -24,24 +25,9 @@ _WAKE_CODES = {source: b"%d" % code for code, source in enumerate(WAKE_SOURCES)}
 _COLUMNS = [attrgetter(name) for name in ("id", "token", "started_at", "cause")]
 
 
-def integer_array(numbers: Sequence[int]) -> bytes:
-    return b"{%b}" % msgspec.json.encode(numbers)[1:-1]
-
-
-def _text_array(texts: Sequence[bytes | None]) -> bytes:
-    return b"{%b}" % b",".join(
-        [
-            b"NULL"
-            if text is None
-            else b'"%b"' % text.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
-            for text in texts
-        ]
-    )
-
-
 @lru_cache(maxsize=64)
 def _names(*queues: str) -> bytes:
-    return _text_array([queue.encode() for queue in queues])
+    return text_array([queue.encode() for queue in queues])
 
 
 class PostgresLine(Line):
@@ -95,7 +81,7 @@ class PostgresLine(Line):
         results = [outcome.result for outcome in successes]
         values = (
             *(integer_array(list(map(column, successes))) for column in _COLUMNS),
-            _text_array(results) if any(results) else b"{}",
+            text_array(results) if any(results) else b"{}",
             _names(*freed),
         )
         try:

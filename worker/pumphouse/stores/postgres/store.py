@@ -1,10 +1,9 @@
 """The store contract on PostgreSQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from psycopg.pq.abc import PGresult
@@ -13,12 +12,14 @@ from pumphouse.batches import Batch, Options, unknown_parent
 from pumphouse.errors import PumphouseError
 from pumphouse.stores import migrations
 from pumphouse.stores.borrowed import with_marks
-from pumphouse.stores.contract import Deadlock, Line, Mode, Row, Session, Steps, Store
-from pumphouse.stores.hints import Callback, Subscription, Topic
+from pumphouse.stores.contract import Deadlock, Line, Mode, Session, Steps, Store
+from pumphouse.stores.hints import Callback, Subscription
 from pumphouse.stores.location import Location
 from pumphouse.stores.pool import Pool
 from pumphouse.stores.postgres import connecting, listener
-from pumphouse.stores.postgres.line import PostgresLine, integer_array
+from pumphouse.stores.postgres.arrays import integer_array
+from pumphouse.stores.postgres.line import PostgresLine
+from pumphouse.stores.postgres.session import PostgresSession
 from pumphouse.stores.postgres.wire import Values, Wire, as_text
 from pumphouse.stores.statements import Dialect, Statements
 
@@ -35,55 +36,7 @@ _MACROS = {
     "for skip": "FOR UPDATE SKIP LOCKED",
     "for touch": "FOR NO KEY UPDATE SKIP LOCKED",
 }
-_BEGIN = {
-    Mode.READ: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;",
-    Mode.WRITE: "BEGIN ISOLATION LEVEL READ COMMITTED;",
-    Mode.RELAXED: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off;",
-    Mode.LONG: "BEGIN ISOLATION LEVEL READ COMMITTED;",
-}
 _ENQUEUE_TIMEOUT = 120.0  # An enqueue may have to wait for another transaction's key.
-_DAY = 86_400.0
-_QUEUES_WOKEN_BY_NAME = 16
-
-
-class PostgresSession(Session):
-    def __init__(self, store: "PostgresStore", wire: Wire, mode: Mode, timeout: float) -> None:
-        self._wire = wire
-        self._timeout = _DAY if mode is Mode.LONG else timeout
-        opening = store.dialect.expand(
-            _BEGIN[mode] + (_sql.open_long if mode is Mode.LONG else _sql.open).text
-        )
-        super().__init__(store, wire.rows(wire.script(opening.encode(), timeout))[0][0])
-
-    def execute(self, sql: str, values: Sequence[Any]) -> list[Row]:
-        text = with_marks(sql, "numeric_dollar") if values else sql
-        return self._wire.rows(self._wire.call(text.encode(), as_text(values), self._timeout))
-
-    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> list[Row]:
-        text = with_marks(sql, "numeric_dollar").encode()
-        return self._wire.call_many(text, [as_text(values) for values in rows], self._timeout)
-
-    def lock(self, name: str) -> None:
-        self.run(_sql.lock, name=f"pumphouse:{self.store.schema}:{name}")
-
-    def unseen_children_since(self) -> int:
-        return self.column(_sql.unseen_children_since)[0] or self.now
-
-    def commit(self) -> None:
-        self.send_hints()
-        self._wire.script(b"COMMIT", self._timeout)
-
-    def send_hints(self) -> None:
-        queues = [hint.text for hint in self.hints if hint.topic is Topic.WORK]
-        others = [hint.encode() for hint in self.hints if hint.topic is not Topic.WORK]
-        if len(queues) > _QUEUES_WOKEN_BY_NAME:
-            queues = [""]
-        if self.hints:
-            self.run(_sql.send_hints, queues=_json(queues), others=_json(others))
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 class PostgresStore(Store):

@@ -26,6 +26,10 @@ Values = Sequence[bytes | None]
 _FATAL = int(pq.ExecStatus.FATAL_ERROR)
 _SYNC = int(pq.ExecStatus.PIPELINE_SYNC)
 _IDLE = int(pq.TransactionStatus.IDLE)
+# Prepared calls open no transaction in which to say so, and their plans outlive a table's size.
+_SETTINGS = (
+    b"SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off; SET jit = off"
+)
 
 
 def as_text(values: Sequence[Any]) -> Values:
@@ -64,8 +68,8 @@ class Wire:
         # A pooler makes up the process id that it announces. Behind one, the next transaction may
         # run in another session, so nothing is prepared or set.
         self.is_direct = self._session_id() == self.pgconn.backend_pid
-        if self.is_direct:  # The hot calls open no transaction in which to say so.
-            self.script(b"SET default_transaction_isolation = 'read committed'", 5)
+        if self.is_direct:
+            self.script(_SETTINGS, 5)
             # So that a call that we give up on stops too. Not every server's system has it.
             with suppress(StoreError):
                 self.script(b"SET client_connection_check_interval = '2s'", 5)

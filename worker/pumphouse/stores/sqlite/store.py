@@ -140,13 +140,13 @@ class SqliteStore(Store):
                 connection = self._pool.take(urgent)
                 stack.callback(self._pool.give, connection)
                 connection.configure(mode is Mode.RELAXED, timeout)
-                if mode is not Mode.READ:
+                if mode.writes:
                     if not hub.write_lock.acquire(timeout=timeout):
                         raise self._locked(timeout)
                     stack.callback(hub.write_lock.release)
                 if mode is Mode.LONG:
                     _use_write_ahead_log(connection, timeout)
-                connection.execute("BEGIN" if mode is Mode.READ else "BEGIN IMMEDIATE")
+                connection.execute("BEGIN IMMEDIATE" if mode.writes else "BEGIN")
                 with connection:
                     yield (session := SqliteSession(self, connection))
                     publish = session.hints and session.run(_sql.hints_are_on)

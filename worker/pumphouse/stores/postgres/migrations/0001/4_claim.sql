@@ -162,7 +162,7 @@ BEGIN
             RETURNING precedence, run_at, id, kind, args, attempt, max_attempts, timeout,
                 traceparent,
                 CASE WHEN ordering_key IS NULL AND concurrency_key IS NULL THEN 0
-                    ELSE {schema}.keep_durable() END
+                    ELSE (SELECT {schema}.keep_durable()) END -- A subquery runs only once.
                 + CASE WHEN watched = 0 THEN 0 ELSE 2 END
                 + CASE WHEN leases_lost >= 2 THEN 4 ELSE 0 END
                 + CASE WHEN traceparent IS NOT NULL AND attempt = 1 AND linked = 0

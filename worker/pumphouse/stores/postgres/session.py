@@ -1,0 +1,100 @@
+"""A transaction on PostgreSQL, for the portable operations."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from pumphouse.stores.borrowed import with_marks
+from pumphouse.stores.contract import Mode, Row, Session, Store
+from pumphouse.stores.hints import Topic
+from pumphouse.stores.postgres.arrays import integer_array, text_array
+from pumphouse.stores.postgres.wire import Wire, as_text
+from pumphouse.stores.statements import Dialect, Statement, Statements
+
+_sql = Statements(__file__)
+
+_BEGIN = {
+    Mode.READ: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;",
+    Mode.GLANCE: "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;",
+    Mode.WRITE: "BEGIN ISOLATION LEVEL READ COMMITTED;",
+    Mode.RELAXED: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off;",
+    Mode.LONG: "BEGIN ISOLATION LEVEL READ COMMITTED;",
+}
+_DAY = 86_400.0
+_QUEUES_WOKEN_BY_NAME = 16
+
+
+class PostgresSession(Session):
+    def __init__(self, store: Store, wire: Wire, mode: Mode, timeout: float) -> None:
+        super().__init__(store, 0)
+        self._wire = wire
+        self._timeout = _DAY if mode is Mode.LONG else timeout
+        # A direct connection has its settings already, so a glance is only its prepared statements.
+        self._is_bare = mode is Mode.GLANCE and wire.is_direct
+        if not self._is_bare:
+            opening = _BEGIN[mode] + (_sql.open_long if mode is Mode.LONG else _sql.open).text
+            [(self.now,)] = wire.rows(wire.script(opening.encode(), timeout))
+
+    def execute(self, sql: str, values: Sequence[Any]) -> list[Row]:
+        text = (with_marks(sql, "numeric_dollar") if values else sql).encode()
+        return self._wire.rows(self._wire.call(text, as_text(values), self._timeout, self._is_bare))
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> list[Row]:
+        text = with_marks(sql, "numeric_dollar").encode()
+        return self._wire.call_many(text, [as_text(values) for values in rows], self._timeout)
+
+    def run_many(self, statement: Statement, rows: Sequence[Mapping[str, Any]]) -> list[Row]:
+        if len(rows) < 2 or "{each}" not in statement.text:
+            return super().run_many(statement, rows)
+        arrays, types = {}, []
+        for name in rows[0]:
+            values = [row[name] for row in rows]
+            if isinstance(next((each for each in values if each is not None), None), int):
+                arrays[name] = integer_array(values).decode()
+                types.append((name, "bigint"))
+            else:
+                arrays[name] = text_array([v if v is None else v.encode() for v in values]).decode()
+                types.append((name, "text"))
+        return self.run(_over_arrays(self.store.dialect, statement, *types), **arrays)
+
+    def lock(self, name: str) -> None:
+        self.run(_sql.lock, name=f"pumphouse:{self.store.schema}:{name}")
+
+    def unseen_children_since(self) -> int:
+        return self.column(_sql.unseen_children_since)[0] or self.now
+
+    def commit(self) -> None:
+        if not self._is_bare:
+            self.send_hints()
+            self._wire.script(b"COMMIT", self._timeout)
+
+    def send_hints(self) -> None:
+        queues = [hint.text for hint in self.hints if hint.topic is Topic.WORK]
+        others = [hint.encode() for hint in self.hints if hint.topic is not Topic.WORK]
+        if len(queues) > _QUEUES_WOKEN_BY_NAME:
+            queues = [""]
+        if self.hints:
+            self.run(_sql.send_hints, queues=_json(queues), others=_json(others))
+
+
+@lru_cache(maxsize=256)
+def _over_arrays(dialect: Dialect, statement: Statement, *types: tuple[str, str]) -> Statement:
+    """What follows {each}, joined to a table of its parameters, which takes a fifth of the time.
+
+    A parameter that is NULL in every row passes for text, so a number that may be must be cast.
+    """
+    before, query = map(dialect.expand, statement.text.split("{each}"))
+    query = re.sub(rf":({'|'.join(name for name, _ in types)})\b", r"given.\1", query)
+    columns = ", ".join(f"unnest(:{name}::text::{kind}[]) AS {name}" for name, kind in types)
+    return Statement(
+        statement.name,
+        # The OFFSET keeps the query whole, with the plan that it has for one row.
+        f"{before}SELECT found.* FROM (SELECT {columns}) given, LATERAL ({query} OFFSET 0) found",
+    )
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,25 @@
+-- name: open
+-- Statistics swing with a queue's depth, so plans are pinned to the indexes. A client that freezes
+-- inside the transaction is cut off, so that its locks cannot stall the others.
+SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
+SET LOCAL lock_timeout = '8s'; SET LOCAL idle_in_transaction_session_timeout = '15s';
+SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
+
+-- name: open_long
+SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = 0;
+SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan TO DEFAULT;
+SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
+
+-- name: lock
+SELECT 1 FROM pg_advisory_xact_lock(hashtextextended(:name, 0))
+
+-- name: send_hints
+SELECT {schema}.wake(value) FROM json_array_elements_text(:queues), {schema}.hinting
+UNION ALL
+SELECT {schema}.send_hint(value) FROM json_array_elements_text(:others), {schema}.hinting
+
+-- name: unseen_children_since
+-- Reads the locks that `insert_job` takes. A minute earlier, for a parent that was already ending.
+SELECT (min(objid::bigint) - 1) * 60000000 FROM pg_catalog.pg_locks
+WHERE locktype = 'advisory' AND objsubid = 2 AND classid = hashtext('pumphouse:{name}:children')::oid
+  AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())
