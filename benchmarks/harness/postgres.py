@@ -52,13 +52,13 @@ class Server:
             yield Database(dsn, psql)
 
     @contextmanager
-    def fresh_database(self) -> Iterator[Database]:
+    def fresh_database(self, name: str = "bench") -> Iterator[Database]:
         """Replace the previous measurement's database with an empty one."""
         with self.connect() as admin:
-            admin.execute("DROP DATABASE IF EXISTS bench WITH (FORCE)")
-            admin.execute("CREATE DATABASE bench")
+            admin.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+            admin.execute(f"CREATE DATABASE {name}")
             admin.execute("CHECKPOINT")
-        with self.connect("bench") as database:
+        with self.connect(name) as database:
             yield database
 
     def version(self) -> str:

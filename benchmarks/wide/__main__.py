@@ -4,11 +4,12 @@ import argparse
 
 from benchmarks.harness.install import cache_directory
 from benchmarks.harness.postgres import start_server
-from benchmarks.wide import interfaces, limits, pages, sizes
+from benchmarks.wide import costs, interfaces, limits, pages, sizes
 
 MEASUREMENTS = {
     each.__name__: each
     for each in (
+        costs.costs,
         *(interfaces.clients, interfaces.handlers, interfaces.api, interfaces.sqlite),
         *(interfaces.telemetry, limits.flow, limits.parked, sizes.tables, sizes.payloads),
         *(sizes.queues, sizes.producers, sizes.herd, sizes.snapshot, sizes.steady, pages.dashboard),

@@ -15,7 +15,17 @@ import uvloop
 from benchmarks.harness.install import cache_directory
 from benchmarks.harness.postgres import Server
 from benchmarks.wide import tasks
-from benchmarks.wide.site import Waits, free_port, per_second, python, say, site, timed
+from benchmarks.wide.site import (
+    Waits,
+    free_port,
+    medians,
+    per_second,
+    pickups,
+    python,
+    say,
+    site,
+    timed,
+)
 from pumphouse import AsyncClient, NewJob, Worker
 
 
@@ -37,6 +47,11 @@ def _blocking_rate(call: Callable[[], object]) -> float:
         call()
 
     return uvloop.run(_rate(wrapped, 1))
+
+
+def _pickups_with_and_without(server: Server, count: int, **settings: str) -> list[Waits]:
+    with site(server) as s, site(server, "plain") as plain, s.worker(**settings), plain.worker():
+        return pickups([s, plain], count)
 
 
 def clients(server: Server) -> None:
@@ -84,14 +99,18 @@ def handlers(server: Server) -> None:
             rate = s.drain(concurrency=concurrency)
         with site(server) as s, s.worker(concurrency=concurrency):
             say(f"{kind} handlers: drain; pickup", f"{per_second(rate)}; {s.pickup(kind=kind)}")
+    with site(server) as s:
+        s.fill(30_000, NewJob("failing", max_attempts=1))
+        say("A handler that raises: drain", per_second(s.drain()))
     port = free_port()
     target = f"--http=http://127.0.0.1:{port}/"
     with python("benchmarks.wide.tasks", str(port), port=port):
         with site(server) as s:
             s.fill(60_000)
             rate = s.drain(target=target)
-        with site(server) as s, s.worker(target=target):
-            say("HTTP sidecar: drain; pickup", f"{per_second(rate)}; {s.pickup()}")
+        delivered, base = _pickups_with_and_without(server, 200, target=target)
+    say("HTTP sidecar: drain", per_second(rate))
+    say("HTTP sidecar: pickup, and an async handler's", delivered.against(base))
 
 
 def api(server: Server) -> None:
@@ -144,12 +163,14 @@ def telemetry(server: Server) -> None:
     """Drain and pickup with OTLP export on, at its default sampling."""
     port = free_port()
     exporting = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}"}
-    base = None
+
+    def drain(**environment: str) -> float:
+        with site(server) as s:
+            s.fill(300_000)
+            return s.drain(**environment)
+
     with python("benchmarks.wide.tasks", str(port), port=port):
-        for what, environment in ("off", {}), ("on", exporting):
-            with site(server) as s:
-                s.fill(300_000)
-                rate = s.drain(**environment)
-            with site(server) as s, s.worker(**environment):
-                say(f"OTLP {what}: drain; pickup", f"{per_second(rate, base)}; {s.pickup(400)}")
-            base = base or rate
+        off, on = medians(drain, lambda: drain(**exporting))
+        say("Drain without export; with it", f"{per_second(off)}; {per_second(on, off)}")
+        traced, base = _pickups_with_and_without(server, 400, **exporting)
+        say("Pickup with export, and without", traced.against(base))

@@ -1,11 +1,10 @@
 """What flow control costs: those who do not use it, those who do, and beside jobs that wait."""
 
-import statistics
 import time
 from collections.abc import Callable
 
 from benchmarks.harness.postgres import Server
-from benchmarks.wide.site import Site, per_second, say, site
+from benchmarks.wide.site import Site, medians, per_second, pickups, say, site
 from pumphouse import NewJob
 
 _MILLION = 1_000_000
@@ -27,11 +26,10 @@ def flow(server: Server) -> None:
         s.sql(text.replace(old, new))
 
     def cut_look(s: Site) -> None:
-        redefine_claim(s, "has_settings := EXISTS", "has_settings := false; --")
+        redefine_claim(s, "room > 0 AND EXISTS", "false AND EXISTS")
 
     # The gap is smaller than the noise of one run.
-    pairs = [(drain(lambda s: None), drain(cut_look)) for _ in range(3)]
-    plain, bare = map(statistics.median, zip(*pairs, strict=True))
+    plain, bare = medians(lambda: drain(lambda s: None), lambda: drain(cut_look))
     say("Drain, no limit", per_second(plain))
     say("The same, with the claim's look for limits cut out", per_second(bare, plain))
     durable = drain(
@@ -76,8 +74,8 @@ def parked(server: Server) -> None:
         s.client.set_limits("other", max_running_per_key=1, rate="1/h")  # So that they stay.
         return NewJob("async", queue="other", concurrency_key="k")
 
+    served = ("--queue=default", "--queue=other")
     for what, make in {
-        "nothing": None,
         "a million future jobs": lambda s: NewJob("async", delay=86_400),
         "a million paused jobs": paused,
         "a million rate-limited jobs": limited,
@@ -85,11 +83,11 @@ def parked(server: Server) -> None:
         "a million jobs behind one key": behind_a_key,
         "a million jobs of one capped key": capped,
     }.items():
-        with site(server) as s:
-            if make:
-                s.fill(_MILLION, make(s))
-            with s.worker("--queue=default", "--queue=other"):
+        with site(server) as s, site(server, "empty") as empty:
+            s.fill(_MILLION, make(s))
+            with s.worker(*served), empty.worker(*served):
                 while s.sql("SELECT 1 FROM {schema}.review LIMIT 1"):
                     time.sleep(0.5)
                 s.tidy()
-                say(f"Pickup beside {what}", s.pickup(150))
+                beside, base = pickups([s, empty], 100)
+        say(f"Pickup beside {what}, and in an empty store", beside.against(base))

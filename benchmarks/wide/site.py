@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import socket
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -31,6 +32,9 @@ class Waits(NamedTuple):
     def __str__(self) -> str:
         return f"{self.at(0.5):.2f} / {self.at(0.99):.2f} ms"
 
+    def against(self, base: "Waits") -> str:
+        return f"{self} against {base} ({self.at(0.5) / base.at(0.5):.0%})"
+
 
 def say(what: str, figure: object) -> None:
     print(f"| {what} | {figure} |", flush=True)
@@ -38,6 +42,12 @@ def say(what: str, figure: object) -> None:
 
 def per_second(rate: float, base: float | None = None) -> str:
     return f"{rate:,.0f}/s" + (f" ({rate / base:.0%})" if base else "")
+
+
+def medians(*measures: Callable[[], float], rounds: int = 3) -> list[float]:
+    """The measures take turns."""
+    found = [[measure() for measure in measures] for _ in range(rounds)]
+    return [statistics.median(each) for each in zip(*found, strict=True)]
 
 
 def timed(call: Callable[[], object], count: int) -> Waits:
@@ -112,29 +122,37 @@ class Site:
             wait_until(lambda: not self.sql(waiting), seconds, 0.25)
         [(count, span)] = self.sql(
             "SELECT count(*), max(finished_at) - min(started_at) FROM {schema}.history"
-            f" WHERE state = {{succeeded}} AND started_at > {since}"
+            f" WHERE state IN ({{succeeded}}, {{failed}}) AND started_at > {since}"
         )
         if not count:
             raise BenchError("no job ran")
         return float(count / span * 1e6)
 
-    def pickup(self, count: int = 200, kind: str = "async", **options: Any) -> Waits:
-        """From just before each enqueue to its handler's start, with pauses in between."""
-        ids = []
-        for _ in range(count + 10):
+    def pickup(self, count: int = 200, kind: str = "async") -> Waits:
+        return pickups([self], count, kind)[0]
+
+
+def pickups(sites: list[Site], count: int = 200, kind: str = "async") -> list[Waits]:
+    """From just before each enqueue to its handler's start, with pauses in between.
+
+    The sites take turns, since an idle machine's speed drifts by more than they differ.
+    """
+    ids: dict[Site, list[int]] = {each: [] for each in sites}
+    for _ in range(count + 10):
+        for each in random.sample(sites, len(sites)):
             time.sleep(random.uniform(0.02, 0.04))
-            ids.append(self.client.enqueue(kind, {"sent": time.time()}, **options))
-        return Waits([1000 * self.client.wait(each, 60).result for each in ids[10:]])
+            ids[each].append(each.client.enqueue(kind, {"sent": time.time()}))
+    return [Waits([1000 * s.client.wait(n, 60).result for n in ids[s][10:]]) for s in sites]
 
 
 @contextmanager
-def site(where: Server | Path) -> Iterator[Site]:
+def site(where: Server | Path, name: str = "bench") -> Iterator[Site]:
     """On a PostgreSQL server, or in an SQLite file in a folder."""
     with ExitStack() as stack:
         if isinstance(where, Path):
             url = f"sqlite:///{where}/{time.time_ns()}.db"
         else:
-            url = stack.enter_context(where.fresh_database()).dsn
+            url = stack.enter_context(where.fresh_database(name)).dsn
         client = stack.enter_context(Client(url))
         client.migrate()
         yield Site(url, client)

@@ -4,12 +4,13 @@ import re
 import secrets
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import psycopg
 
 from benchmarks.harness.postgres import Server
 from benchmarks.harness.process import Process
-from benchmarks.wide.site import Site, per_second, say, site
+from benchmarks.wide.site import Site, medians, per_second, pickups, say, site
 from pumphouse import NewJob
 
 # Straight into the tables, since enqueueing and running ten million jobs would take minutes.
@@ -25,29 +26,30 @@ _RETAINED = """INSERT INTO {schema}.history (id, run_at, created_at, finished_at
 
 
 def tables(server: Server) -> None:
-    """Drain beside ten million waiting or retained jobs."""
-    base = None
-    for what, statement in {
-        "nothing else": "SELECT 1",
-        "10 million more waiting": _WAITING % 10_000_000,
-        "10 million retained": _RETAINED % 10_000_000,
-    }.items():
+    """Drain of ten thousand jobs, and beside ten million waiting or retained ones."""
+
+    def drain(count: int, beside: str = "SELECT 1") -> float:
         with site(server) as s:
-            s.sql(statement)
-            s.fill(300_000)
-            say(f"Drain, {what}", per_second(rate := s.drain(seconds=3), base))
-            base = base or rate
+            s.sql(beside)
+            s.fill(count)
+            return s.drain(seconds=3)
+
+    few, many = medians(partial(drain, 10_000), partial(drain, 300_000))
+    say("Drain of 10,000 jobs; of 300,000", f"{per_second(few)}; {per_second(many, few)}")
+    for what, statement in {"more waiting": _WAITING, "retained": _RETAINED}.items():
+        say(f"Drain, 10 million {what}", per_second(drain(300_000, statement % 10_000_000), few))
 
 
 def queues(server: Server) -> None:
     """Drain from 1, 10 and 100 queues whose jobs were enqueued in turn."""
-    base = None
-    for count in (1, 10, 100):
+
+    def drain(count: int) -> float:
         with site(server) as s:
-            s.fill(300_000, lambda n, count=count: NewJob("async", {"id": n}, f"q{n % count}"))
-            rate = s.drain(*(f"--queue=q{n}" for n in range(count)), seconds=3)
-            say(f"Drain, queues: {count}", per_second(rate, base))
-            base = base or rate
+            s.fill(300_000, lambda n: NewJob("async", {"id": n}, f"q{n % count}"))
+            return s.drain(*(f"--queue=q{n}" for n in range(count)), seconds=3)
+
+    rates = medians(*(partial(drain, count) for count in (1, 10, 100)))
+    say("Drain from 1 queue; 10; 100", "; ".join(per_second(rate, rates[0]) for rate in rates))
 
 
 def payloads(server: Server) -> None:
@@ -92,19 +94,20 @@ def producers(server: Server) -> None:
 
 
 def herd(server: Server) -> None:
-    """One job at a time, with 1 and with 50 idle pumps listening."""
-
-    for count in (1, 50):
-        with site(server) as s:
+    """One job at a time, with 49 more idle pumps that serve its queue, or that only hear of it."""
+    for queue in ("default", "other"):
+        with site(server) as s, site(server, "alone") as alone:
             s.sql("ALTER DATABASE bench SET track_functions = pl")
             with ExitStack() as pumps:
-                for _ in range(count):
-                    pumps.enter_context(s.worker("--poll-interval=60s"))
-                waits = s.pickup(190)
+                pumps.enter_context(alone.worker("--poll-interval=60s"))
+                for served in ["default"] + [queue] * 49:
+                    pumps.enter_context(s.worker("--poll-interval=60s", f"--queue={served}"))
+                crowded, base = pickups([s, alone], 190)
             time.sleep(1)
             [(claims,)] = s.sql("SELECT calls FROM pg_stat_user_functions WHERE funcname = 'claim'")
-            a_job = (claims - 2 * count) / 200  # Each pump claims twice as it starts.
-            say(f"{count} idle pumps: pickup; claims a job", f"{waits}; {a_job:.1f}")
+        a_job = (claims - 2 * 50) / 200  # Each pump claims twice as it starts.
+        what = f"49 more pumps on the queue `{queue}`: pickup, and one pump's; claims a job"
+        say(what, f"{crowded.against(base)}; {a_job:.1f}")
 
 
 def steady(server: Server, seconds: int = 600) -> None:

@@ -32,6 +32,11 @@ def in_a_process(job: Job) -> float | None:
     return pickup(job.args)
 
 
+@app.handler("failing")
+async def failing(job: Job) -> None:
+    raise ValueError("no good")
+
+
 def serve(port: int) -> None:
     import uvloop
     from aiohttp import web
