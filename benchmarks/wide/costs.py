@@ -28,7 +28,8 @@ def _stages(s: Site) -> None:
     for _ in range(200):
         time.sleep(0.03)
         sent = time.time()
-        calls[s.client.enqueue("async", {"sent": sent})] = (sent, time.time())
+        job_id = s.client.enqueue("async", {"sent": sent})
+        calls[job_id] = (sent, time.time())
     stages = []
     for job_id, (sent, returned) in calls.items():
         job = s.client.wait(job_id, 10)

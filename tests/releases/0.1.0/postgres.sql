@@ -910,29 +910,29 @@ CREATE TABLE pumphouse.worker (
     seen_at bigint NOT NULL,
     report text NOT NULL
 );
-INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (1, 2, 1735732799907064, 1735732799916283, 1735732799907064, 1735732799920209, 1, 1, 0, 'fatal', 'by hand', 'broken');
-INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (2, 3, 1735732799906434, 1735732799916283, 1735732799906434, 1735732799922904, 1, 1, 0, 'error', 'by hand', 'try again');
+INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (1, 2, 1735732799873656, 1735732799886939, 1735732799873656, 1735732799893448, 1, 1, 0, 'fatal', 'by hand', 'broken');
+INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (2, 3, 1735732799872968, 1735732799886939, 1735732799872968, 1735732799895797, 1, 1, 0, 'error', 'by hand', 'try again');
 INSERT INTO pumphouse.dependency VALUES (1, 8, 5, 'default');
 INSERT INTO pumphouse.dependency VALUES (4, 8, 1, 'default');
-INSERT INTO pumphouse.history VALUES (1, 1735732799904889, 1735732799904889, 1735732799918636, 1735732799916283, 1735732799904889, 0, 1, 5, 0, 1, 0, 'default', 'echo', '"succeeded"', 'by hand', '{"text":"naïve 🚰 ''quoted'' \\","exact":9007199254740993}', NULL, NULL, NULL, NULL, 'once', NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.history VALUES (2, 1735732799907064, 1735732799905810, 1735732799920209, 1735732799916283, 1735732799907064, 0, 1, 6, 0, 1, 0, 'default', 'echo', '"failed"', 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, 'broken', NULL);
-INSERT INTO pumphouse.history VALUES (5, 1735732799923847, 1735732799923847, 1735732799924116, NULL, NULL, 0, 0, 7, 0, NULL, NULL, 'default', 'echo', '"cancelled"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.history VALUES (1, 1735732799870951, 1735732799870951, 1735732799891912, 1735732799886939, 1735732799870951, 0, 1, 5, 0, 1, 0, 'default', 'echo', '"succeeded"', 'by hand', '{"text":"naïve 🚰 ''quoted'' \\","exact":9007199254740993}', NULL, NULL, NULL, NULL, 'once', NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.history VALUES (2, 1735732799873656, 1735732799872185, 1735732799893448, 1735732799886939, 1735732799873656, 0, 1, 6, 0, 1, 0, 'default', 'echo', '"failed"', 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, 'broken', NULL);
+INSERT INTO pumphouse.history VALUES (5, 1735732799896615, 1735732799896615, 1735732799896846, NULL, NULL, 0, 0, 7, 0, NULL, NULL, 'default', 'echo', '"cancelled"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.inbox VALUES ('echo', 'once', 1, NULL);
 INSERT INTO pumphouse.installation VALUES (1, 1, 1, 1);
-INSERT INTO pumphouse.job VALUES (3, 1735732800772304, 1735732799906434, 0, 2, 0, 1, 0, 0, 'default', 'echo', '"retried"', NULL, NULL, 1735732799916283, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 'try again', NULL);
-INSERT INTO pumphouse.job VALUES (6, 1735732799925135, 1735732799925135, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the failed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (7, 1735732799925480, 1735732799925480, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the running"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (8, 1735732799926852, 1735732799926852, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"child"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (9, 1735732799927666, 1735732799927666, -5, 0, 0, 0, 0, 0, 'default', 'echo', '"coalescing"', NULL, NULL, NULL, NULL, NULL, 3, 600000000, NULL, NULL, NULL, 'refresh', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (10, 2681812799927882, 1735732799927882, 0, 2, 0, 0, 0, 0, 'default', 'echo', '"delayed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (11, 1735732799928117, 1735732799928117, 0, 0, 0, 0, 0, 0, 'paused', 'echo', '"paused"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (13, 1735732799928586, 1735732799928586, 0, 4, 0, 0, 0, 0, 'limited', 'echo', '"over the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (4, 1735732799907064, 1735732799906764, 0, 1, 2, 1, 0, 0, 'default', 'echo', '"running"', 2820707734563677735, 1735732829916283, 1735732799916283, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (12, 1735732799931068, 1735732799928329, 0, 0, 0, 0, 0, 0, 'limited', 'echo', '"within the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (3, 1735732800872504, 1735732799872968, 0, 2, 0, 1, 0, 0, 'default', 'echo', '"retried"', NULL, NULL, 1735732799886939, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 'try again', NULL);
+INSERT INTO pumphouse.job VALUES (6, 1735732799897590, 1735732799897590, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the failed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (7, 1735732799897904, 1735732799897904, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the running"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (8, 1735732799899682, 1735732799899682, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"child"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (9, 1735732799901197, 1735732799901197, -5, 0, 0, 0, 0, 0, 'default', 'echo', '"coalescing"', NULL, NULL, NULL, NULL, NULL, 3, 600000000, NULL, NULL, NULL, 'refresh', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (10, 2681812799901441, 1735732799901441, 0, 2, 0, 0, 0, 0, 'default', 'echo', '"delayed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (11, 1735732799901705, 1735732799901705, 0, 0, 0, 0, 0, 0, 'paused', 'echo', '"paused"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (13, 1735732799902148, 1735732799902148, 0, 4, 0, 0, 0, 0, 'limited', 'echo', '"over the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (4, 1735732799873656, 1735732799873327, 0, 1, 2, 1, 0, 0, 'default', 'echo', '"running"', 17372665920692003, 1735732829886939, 1735732799886939, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (12, 1735732799904923, 1735732799901894, 0, 0, 0, 0, 0, 0, 'limited', 'echo', '"within the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('default', 0, NULL, NULL, NULL, NULL, NULL, 0, NULL, 946080000000000, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('limited', 0, 2, 1, '100/s', 10000, 5, 0, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('paused', 1, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.schedule VALUES ('nightly', 'default', '{"name":"nightly","cron":"0 3 * * *","kind":"echo","args":"tick","timezone":"Europe/Berlin","queue":"default","priority":0,"max_attempts":null,"timeout":null,"catch_up":"one","overlap":"allow"}', NULL, 1735786949457474, NULL, NULL, NULL);
+INSERT INTO pumphouse.schedule VALUES ('nightly', 'default', '{"name":"nightly","cron":"0 3 * * *","kind":"echo","args":"tick","timezone":"Europe/Berlin","queue":"default","priority":0,"max_attempts":null,"timeout":null,"catch_up":"one","overlap":"allow"}', NULL, 1735785733862749, NULL, NULL, NULL);
 INSERT INTO pumphouse.turn VALUES ('default', 'stuck', 2);
 INSERT INTO pumphouse.turn VALUES ('default', 'busy', 4);
 SELECT pg_catalog.setval('pumphouse.attempt_id_seq', 2, true);
@@ -953,7 +953,7 @@ ALTER TABLE ONLY pumphouse.inbox
 ALTER TABLE ONLY pumphouse.installation
     ADD CONSTRAINT installation_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY pumphouse.job
-    ADD CONSTRAINT job_pkey PRIMARY KEY (id);
+    ADD CONSTRAINT job_pkey PRIMARY KEY (id) WITH (fillfactor='48');
 ALTER TABLE ONLY pumphouse.queue
     ADD CONSTRAINT queue_pkey PRIMARY KEY (name);
 ALTER TABLE ONLY pumphouse.review
@@ -975,7 +975,7 @@ CREATE INDEX job_capped ON pumphouse.job USING btree (queue, concurrency_key, st
 CREATE UNIQUE INDEX job_coalescing ON pumphouse.job USING btree (kind, coalesce_key) WHERE ((coalesce_key IS NOT NULL) AND (claimed_at IS NULL));
 CREATE INDEX job_ordered ON pumphouse.job USING btree (queue, ordering_key, id) WHERE (ordering_key IS NOT NULL);
 CREATE INDEX job_ready ON pumphouse.job USING btree (queue, precedence, run_at, id) WHERE (state = 0);
-CREATE INDEX job_running ON pumphouse.job USING btree (queue) WITH (deduplicate_items=off) WHERE (state = 1);
+CREATE INDEX job_running ON pumphouse.job USING btree (queue, state) WITH (deduplicate_items=off) WHERE (state = 1);
 CREATE INDEX job_waiting ON pumphouse.job USING btree (state, queue, run_at) WHERE (state >= 2);
 CREATE INDEX schedule_due ON pumphouse.schedule USING btree (next_run_at);
 CREATE CONSTRAINT TRIGGER wake_at_commit AFTER INSERT ON pumphouse.deferred_hint DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pumphouse.wake_at_commit();

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -27,7 +27,7 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class _Prepared(NamedTuple):
+class _Prepared(msgspec.Struct):
     decode: Decode
     call: Call
     max_attempts: int
@@ -76,7 +76,7 @@ class PythonRunner:
             if claimed.kind in self._apart:
                 return await self._pool.run(run)
             prepared = await self._prepare_late(claimed.kind)
-        decode, call, max_attempts = prepared
+        decode, call = prepared.decode, prepared.call
         try:
             args = decode(claimed.args)
         except (ValueError, msgspec.DecodeError) as error:
@@ -87,7 +87,7 @@ class PythonRunner:
             run.lease.queue,
             claimed.attempt,
             args,
-            claimed.max_attempts or max_attempts,
+            claimed.max_attempts or prepared.max_attempts,
             run,
             self._surroundings,
         )

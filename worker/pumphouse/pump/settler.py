@@ -106,9 +106,8 @@ class Settler:
                 backoff = min(max(2 * backoff, 0.02), 1)
 
     async def _complete(self) -> bool:
-        began = time.monotonic()
         runs, outcomes = self._take(self._plain)
-        freed = list(queues_freed_by(runs, began))
+        freed = list(queues_freed_by(runs, time.monotonic()))
         try:
             passed_over = await self._line.complete(outcomes, freed)
         except Exception:
@@ -120,8 +119,8 @@ class Settler:
             runs = [run for run in runs if id(run.outcome) not in left]
         self._on_settled(runs, None)
         # Jobs are mostly passed over for a waiter, whose next job should not have to linger.
-        if not (freed or passed_over) and (early := began + _LINGER - time.monotonic()) > 0:
-            await asyncio.sleep(early)
+        if not (freed or passed_over) and len(self._plain) < _BATCH_JOBS // 2:
+            await asyncio.sleep(_LINGER)
         return bool(self._plain)
 
     async def _settle(self) -> bool:

@@ -23,7 +23,7 @@ CREATE SEQUENCE {schema}.job_id;
 -- name: job
 -- Jobs that have not ended. Its rows die young, so vacuum goes by their number, not their share.
 CREATE TABLE {schema}.job (
-    id bigint PRIMARY KEY,
+    id bigint PRIMARY KEY WITH (fillfactor = 48), -- Room for the second entry that a claim adds.
     run_at bigint NOT NULL,
     created_at bigint NOT NULL,
     precedence integer NOT NULL, -- The priority, negated, so that claims read one index forwards.
@@ -63,8 +63,9 @@ CREATE TABLE {schema}.job (
 CREATE INDEX job_ready ON {schema}.job (queue, precedence, run_at, id) WHERE state = {ready};
 
 -- name: job_running
--- Its entries die within milliseconds, so merging the equal ones would only slow claims.
-CREATE INDEX job_running ON {schema}.job (queue) WITH (deduplicate_items = off)
+-- Its entries die within milliseconds, so merging the equal ones would only slow claims. So would
+-- bottom-up deletion, which PostgreSQL tries on an index none of whose columns an update has changed.
+CREATE INDEX job_running ON {schema}.job (queue, state) WITH (deduplicate_items = off)
 WHERE state = {running};
 
 -- name: job_waiting
