@@ -12,7 +12,7 @@ from tests.sqlserver.scriptdom import syntax_errors
 STORES = Path(pumphouse.stores.__file__).parent
 DIALECT = TransactSql("pumphouse")
 # A statement has optional lines for each of a pair, and is given exactly one.
-ALTERNATIVES = [{"full", "brief"}, {"up", "down"}]
+ALTERNATIVES = [{"full", "brief"}, {"up", "down"}, {"id", "ids"}]
 
 
 def shapes(statement):
@@ -65,6 +65,12 @@ def test_whatever_goes_by_a_list_of_job_ids_is_made_to_seek():
     found = [(name, between) for name, text in scripts() for between in by_ids.findall(text)]
     assert found
     assert [name for name, between in found if "FORCESEEK" not in between] == []
+
+
+def test_reading_one_job_is_made_to_seek_in_the_tables_behind_its_status_too():
+    reads = [text for name, text in scripts() if name.startswith("portable/reading.sql: live ")]
+    assert reads
+    assert [text for text in reads if "live_job WITH (FORCESEEK)" not in text] == []
 
 
 def test_tables_have_the_columns_that_portable_statements_find_in_postgresql():
