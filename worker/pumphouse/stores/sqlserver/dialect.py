@@ -30,7 +30,8 @@ _MACROS = {
 _TABLE = r"(?P<table>\{schema\}\.(?:job|live_job|history|dependency|inbox))\b"
 _BY_IDS = r"(?<!\{with skip\})(?=\s+WHERE (?:\w\.)?\w*id (?:\{in |IN \())"
 _WRITE_BY_IDS = re.compile(rf"(?:DELETE FROM|UPDATE) {_TABLE}(?:\sSET[^;]*?)??{_BY_IDS}")
-_READ_BY_IDS = re.compile(rf"FROM {_TABLE}(?: \w)?{_BY_IDS}")
+_VIEW_BY_ID = r"FROM \{schema\}\.live_job(?=\s+WHERE id = )"  # Its subqueries could scan.
+_READ_BY_IDS = re.compile(rf"FROM {_TABLE}(?: \w)?{_BY_IDS}|{_VIEW_BY_ID}")
 _GLANCE_BY_IDS = re.compile(rf"\{{with glance\}}{_BY_IDS}")
 
 
