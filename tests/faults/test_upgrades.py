@@ -66,3 +66,16 @@ async def test_release_that_the_store_has_outgrown_stops_claiming_and_says_why(
             pass
     with pytest.raises(SchemaMismatch, match="upgrade Pumphouse"):
         client_of(hinting_url).enqueue("note")
+
+
+async def test_client_goes_on_reading_after_a_column_has_changed_its_type(
+    migrated_postgres_url, client_of
+):
+    client = client_of(migrated_postgres_url)
+    client.cancel(job_id := client.enqueue("note"))
+    before = client.get(job_id)
+
+    with psycopg.connect(migrated_postgres_url) as migration:
+        migration.execute("ALTER TABLE pumphouse.history ALTER wait_cause TYPE integer")
+
+    assert client.get(job_id) == before

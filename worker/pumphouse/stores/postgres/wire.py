@@ -18,7 +18,7 @@ from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
 from pumphouse.errors import ConfigurationError, PumphouseError, StoreError, StoreUnavailable
-from pumphouse.stores.contract import Row
+from pumphouse.stores.contract import Deadlock, Row
 from pumphouse.stores.postgres.connecting import error_for, unreachable
 
 Values = Sequence[bytes | None]
@@ -26,6 +26,8 @@ Values = Sequence[bytes | None]
 _FATAL = int(pq.ExecStatus.FATAL_ERROR)
 _SYNC = int(pq.ExecStatus.PIPELINE_SYNC)
 _IDLE = int(pq.TransactionStatus.IDLE)
+# Where the server finds that a prepared statement's columns have changed. Its SQLSTATE is shared.
+_STALE_STATEMENT = b"RevalidateCachedQuery"
 # Prepared calls open no transaction in which to say so, and their plans outlive a table's size.
 _SETTINGS = (
     b"SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off; SET jit = off"
@@ -273,6 +275,9 @@ class Wire:
         results, self._results, self._answer = self._results, [], None
         for result in results:
             if result.status == _FATAL:
+                if result.error_field(pq.DiagnosticField.SOURCE_FUNCTION) == _STALE_STATEMENT:
+                    self.close()  # It would fail for as long as this connection lives.
+                    raise Deadlock("A migration has changed the tables: try again.")
                 sqlstate = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
                 message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY)
                 error = error_for(
