@@ -1,10 +1,11 @@
 import asyncio
 import inspect
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
-from uuid import UUID
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -301,3 +302,13 @@ async def test_awkward_text_survives_being_settled_and_released_in_a_batch(clien
     assert [(await client.get(each)).result for each in first] == texts
     assert [(await client.get(each)).error for each in second] == texts
     assert [(await client.details(each)).attempts[0].error for each in second] == texts
+
+
+def test_client_keeps_nothing_of_a_job_with_keys_or_parents(url):
+    with Client(url) as client:
+        parent, key = client.enqueue("kind"), str(uuid4())
+        references = sys.getrefcount(key)
+
+        client.enqueue("kind", idempotency_key=key, depends_on=[parent])
+
+        assert sys.getrefcount(key) == references

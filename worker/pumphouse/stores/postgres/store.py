@@ -111,8 +111,9 @@ class PostgresStore(Store):
         return _ids(answer)
 
     def _enqueue_call(self, batch: Batch) -> tuple[bytes, Values]:
-        if len(batch.args) > 1 or (plain := _plain_values(batch.options[0])) is None:
+        if len(batch.args) > 1 or not _is_plain(batch.options[0]):
             return self._add_jobs, _batch_values(batch)
+        plain = _plain_values(batch.options[0])
         trace = batch.traceparent.encode() if batch.traceparent else None
         return self._add_job, (batch.args[0], trace, b"1" if batch.linked else b"0", *plain)
 
@@ -147,12 +148,14 @@ class PostgresStore(Store):
         return await self.threads.run(super().enqueue, batch)
 
 
-@lru_cache(maxsize=256)
-def _plain_values(o: Options) -> Values | None:
-    """The rest of what `add_job` takes, or None if the job needs more than that."""
+def _is_plain(o: Options) -> bool:
     keys = o.idempotency_key or o.coalesce_key or o.ordering_key or o.concurrency_key
-    if keys or o.parents or o.run_at is not None:
-        return None
+    return not (keys or o.parents) and o.run_at is None
+
+
+@lru_cache(maxsize=256)
+def _plain_values(o: Options) -> Values:
+    """The rest of what `add_job` takes."""
     return as_text(
         (o.kind, o.queue, -o.priority, o.delay, o.max_attempts, o.timeout, o.retry_delay)
     )
