@@ -71,6 +71,8 @@ class Jobs:
         self.assertEqual(client.retry_many(kind=text, state="cancelled"), 1)
         self.assertEqual(client.details(job_id).job.args, text)
         self.assertTrue(client.delete(job_id))
+        client.enqueue_many([NewJob(text, ordering_key=key) for key in (text, "NULL")])
+        self.assertEqual(client.cancel_many(kind=text), 2)
         client.set_schedule("nightly", "0 3 * * *", "count")
         self.assertEqual([each.name for each in client.schedules()], ["nightly"])
         self.assertTrue(client.delete_schedule("nightly"))
