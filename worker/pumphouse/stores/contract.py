@@ -46,7 +46,7 @@ class Mode(Enum):
 
 
 class Session(ABC):
-    """One transaction at READ COMMITTED or stronger."""
+    """One transaction at READ COMMITTED or stronger. A GLANCE may have one for each statement."""
 
     def __init__(self, store: "Store", now: int) -> None:
         self.store = store

@@ -6,6 +6,7 @@ SET LOCAL lock_timeout = '8s'; SET LOCAL idle_in_transaction_session_timeout = '
 SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
 
 -- name: open_long
+-- A migration may read whole tables, and a direct connection has sequential scans turned off.
 SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = 0;
 SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan TO DEFAULT;
 SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
