@@ -1,14 +1,17 @@
 -- name: open
--- Statistics swing with a queue's depth, so plans are pinned to the indexes. A client that freezes
--- inside the transaction is cut off, so that its locks cannot stall the others.
-SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
+-- Statistics swing with a queue's depth, so plans are pinned to the indexes. They lack the newest
+-- ids too, so a merge join that was expected to stop early would walk a whole index. A client that
+-- freezes inside the transaction is cut off, so that its locks cannot stall the others.
+SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
 SET LOCAL lock_timeout = '8s'; SET LOCAL idle_in_transaction_session_timeout = '15s';
 SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
 
 -- name: open_long
--- A migration may read whole tables, and a direct connection has sequential scans turned off.
+-- A migration may read whole tables, so it gets back the plans that a direct connection turns off.
 SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = 0;
-SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan TO DEFAULT;
+SET LOCAL idle_in_transaction_session_timeout = 0;
+SET LOCAL enable_seqscan TO DEFAULT; SET LOCAL enable_mergejoin TO DEFAULT;
 SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
 
 -- name: lock

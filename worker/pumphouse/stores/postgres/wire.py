@@ -30,7 +30,8 @@ _IDLE = int(pq.TransactionStatus.IDLE)
 _STALE_STATEMENT = b"RevalidateCachedQuery"
 # Prepared calls open no transaction in which to say so, and their plans outlive a table's size.
 _SETTINGS = (
-    b"SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off; SET jit = off"
+    b"SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off;"
+    b" SET enable_mergejoin = off; SET jit = off"
 )
 
 
