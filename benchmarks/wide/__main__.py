@@ -21,7 +21,7 @@ parser = argparse.ArgumentParser(
     epilog="\n".join(f"{name:10} {each.__doc__}" for name, each in MEASUREMENTS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
-parser.add_argument("names", nargs="*", metavar="NAME", help="default: all, in about 25 minutes")
+parser.add_argument("names", nargs="*", metavar="NAME", help="default: all, in about 35 minutes")
 names = parser.parse_args().names or list(MEASUREMENTS)
 if unknown := set(names) - MEASUREMENTS.keys():
     parser.error(f"unknown: {', '.join(unknown)}")

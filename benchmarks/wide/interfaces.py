@@ -28,6 +28,8 @@ from benchmarks.wide.site import (
 )
 from pumphouse import AsyncClient, NewJob, Worker
 
+_SAMPLED = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
 
 async def _rate(call: Callable[[], Awaitable[object]], callers: int, seconds: float = 2) -> float:
     end, count = time.perf_counter() + seconds, 0
@@ -51,7 +53,7 @@ def _blocking_rate(call: Callable[[], object]) -> float:
 
 def _pickups_with_and_without(server: Server, count: int, **settings: str) -> list[Waits]:
     with site(server) as s, site(server, "plain") as plain, s.worker(**settings), plain.worker():
-        return pickups([s, plain], count)
+        return pickups([s, plain], count, traceparent=_SAMPLED)
 
 
 def clients(server: Server) -> None:
@@ -72,7 +74,7 @@ def clients(server: Server) -> None:
             say(what, per_second(_blocking_rate(call)))
         say(
             "Enqueue, async client",
-            per_second(uvloop.run(_rate(lambda: other.enqueue("async"), 1))),
+            per_second(uvloop.run(_rate(lambda: other.enqueue("async", args), 1))),
         )
         say("`get`, async client", per_second(uvloop.run(_rate(lambda: other.get(1), 1))))
         other.blocking.close()
@@ -169,8 +171,10 @@ def telemetry(server: Server) -> None:
             s.fill(300_000)
             return s.drain(**environment)
 
-    with python("benchmarks.wide.tasks", str(port), port=port):
+    with python("benchmarks.wide.tasks", str(port), port=port) as receiver:
         off, on = medians(drain, lambda: drain(**exporting))
         say("Drain without export; with it", f"{per_second(off)}; {per_second(on, off)}")
         traced, base = _pickups_with_and_without(server, 400, **exporting)
         say("Pickup with export, and without", traced.against(base))
+        if b"/v1/traces" not in receiver.stderr():
+            raise receiver.failure("received no span")

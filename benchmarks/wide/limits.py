@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from benchmarks.harness.postgres import Server
 from benchmarks.wide.site import Site, medians, per_second, pickups, say, site
@@ -11,7 +12,7 @@ _MILLION = 1_000_000
 
 
 def flow(server: Server) -> None:
-    """Drain under each kind of limit, none of them reached."""
+    """Drain under each kind of limit, none of them reached, against durable claims."""
 
     def drain(prepare: Callable[[Site], object], count: int = 250_000, **key: str) -> float:
         with site(server) as s:
@@ -25,31 +26,23 @@ def flow(server: Server) -> None:
             raise LookupError(f"The claim no longer holds {old!r}.")
         s.sql(text.replace(old, new))
 
-    def cut_look(s: Site) -> None:
-        redefine_claim(s, "room > 0 AND EXISTS", "false AND EXISTS")
+    def limit(**limits: object) -> Callable[[Site], object]:
+        return lambda s: s.client.set_limits("default", **limits)
 
-    # The gap is smaller than the noise of one run.
-    plain, bare = medians(lambda: drain(lambda s: None), lambda: drain(cut_look))
-    say("Drain, no limit", per_second(plain))
-    say("The same, with the claim's look for limits cut out", per_second(bare, plain))
-    durable = drain(
-        lambda s: redefine_claim(s, "'synchronous_commit', 'off'", "'synchronous_commit', 'on'")
-    )
-    say("The same, with durable claims", per_second(durable))
-    for name, limits in {
-        "max_running": {"max_running": 100_000},
-        "rate": {"rate": "1000000/s", "burst": 100_000},
-    }.items():
-        rate = drain(lambda s, limits=limits: s.client.set_limits("default", **limits))
-        say(f"Drain under `{name}`, against durable claims", per_second(rate, durable))
-    per_key = drain(
-        lambda s: s.client.set_limits("default", max_running_per_key=1000), concurrency_key=""
-    )
-    say("Drain over 1,000 concurrency keys", per_second(per_key, durable))
-    say(
-        "Drain over 1,000 ordering keys",
-        per_second(drain(lambda s: None, ordering_key=""), durable),
-    )
+    flushing = "'synchronous_commit', 'off'", "'synchronous_commit', 'on'"
+    cases = {
+        "no limit": partial(drain, lambda s: None),
+        "no limit, and durable claims": partial(drain, lambda s: redefine_claim(s, *flushing)),
+        "`max_running`": partial(drain, limit(max_running=100_000)),
+        "`rate`": partial(drain, limit(rate="1000000/s", burst=100_000)),
+        "1,000 concurrency keys": partial(
+            drain, limit(max_running_per_key=1000), concurrency_key=""
+        ),
+        "1,000 ordering keys": partial(drain, lambda s: None, ordering_key=""),
+    }
+    rates = medians(*cases.values())
+    for what, rate in zip(cases, rates, strict=True):
+        say(f"Drain with {what}", per_second(rate, rates[1]))
 
 
 def parked(server: Server) -> None:

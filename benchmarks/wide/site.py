@@ -132,7 +132,9 @@ class Site:
         return pickups([self], count, kind)[0]
 
 
-def pickups(sites: list[Site], count: int = 200, kind: str = "async") -> list[Waits]:
+def pickups(
+    sites: list[Site], count: int = 200, kind: str = "async", **options: Any
+) -> list[Waits]:
     """From just before each enqueue to its handler's start, with pauses in between.
 
     The sites take turns, since an idle machine's speed drifts by more than they differ.
@@ -141,18 +143,21 @@ def pickups(sites: list[Site], count: int = 200, kind: str = "async") -> list[Wa
     for _ in range(count + 10):
         for each in random.sample(sites, len(sites)):
             time.sleep(random.uniform(0.02, 0.04))
-            ids[each].append(each.client.enqueue(kind, {"sent": time.time()}))
+            ids[each].append(each.client.enqueue(kind, {"sent": time.time()}, **options))
     return [Waits([1000 * s.client.wait(n, 60).result for n in ids[s][10:]]) for s in sites]
 
 
 @contextmanager
-def site(where: Server | Path, name: str = "bench") -> Iterator[Site]:
-    """On a PostgreSQL server, or in an SQLite file in a folder."""
+def site(where: Server | Path, name: str = "bench", **settings: object) -> Iterator[Site]:
+    """On a PostgreSQL server, with these settings, or in an SQLite file in a folder."""
     with ExitStack() as stack:
         if isinstance(where, Path):
             url = f"sqlite:///{where}/{time.time_ns()}.db"
         else:
-            url = stack.enter_context(where.fresh_database(name)).dsn
+            database = stack.enter_context(where.fresh_database(name))
+            for setting, value in settings.items():
+                database.execute(f"ALTER DATABASE {name} SET {setting} = {value}")
+            url = database.dsn
         client = stack.enter_context(Client(url))
         client.migrate()
         yield Site(url, client)

@@ -28,33 +28,46 @@ _RETAINED = """INSERT INTO {schema}.history (id, run_at, created_at, finished_at
 def tables(server: Server) -> None:
     """Drain of ten thousand jobs, and beside ten million waiting or retained ones."""
 
-    def drain(count: int, beside: str = "SELECT 1") -> float:
-        with site(server) as s:
-            s.sql(beside)
-            s.fill(count)
-            return s.drain(seconds=3)
+    def drain(s: Site, count: int) -> float:
+        s.fill(count)
+        return s.drain(seconds=3)
 
-    few, many = medians(partial(drain, 10_000), partial(drain, 300_000))
-    say("Drain of 10,000 jobs; of 300,000", f"{per_second(few)}; {per_second(many, few)}")
+    def fresh(count: int) -> float:
+        with site(server) as s:
+            return drain(s, count)
+
+    few, many = medians(partial(fresh, 10_000), partial(fresh, 300_000))
+    say("Drain of 300,000 jobs; of 10,000", f"{per_second(many)}; {per_second(few, many)}")
     for what, statement in {"more waiting": _WAITING, "retained": _RETAINED}.items():
-        say(f"Drain, 10 million {what}", per_second(drain(300_000, statement % 10_000_000), few))
+        with site(server) as s, site(server, "empty") as empty:
+            s.sql(statement % 10_000_000)
+            [rate] = medians(partial(drain, s, 300_000))
+            say(f"Drain of 300,000, with 10 million {what}", per_second(rate, many))
+            with s.worker("--queue=idle"), empty.worker("--queue=idle"):
+                beside, base = pickups([s, empty], 100, queue="idle")
+            say("Pickup beside them, and in an empty store", beside.against(base))
 
 
 def queues(server: Server) -> None:
-    """Drain from 1, 10 and 100 queues whose jobs were enqueued in turn."""
+    """Drain from 1, 10 and 100 queues whose jobs were enqueued in turn, and pickup from 100."""
+    served = [f"--queue=q{n}" for n in range(100)]
 
     def drain(count: int) -> float:
         with site(server) as s:
             s.fill(300_000, lambda n: NewJob("async", {"id": n}, f"q{n % count}"))
-            return s.drain(*(f"--queue=q{n}" for n in range(count)), seconds=3)
+            return s.drain(*served[:count], seconds=3)
 
     rates = medians(*(partial(drain, count) for count in (1, 10, 100)))
     say("Drain from 1 queue; 10; 100", "; ".join(per_second(rate, rates[0]) for rate in rates))
+    with site(server) as s, site(server, "one") as one, s.worker(*served), one.worker(served[0]):
+        hundred, base = pickups([s, one], queue="q0")
+    say("Pickup by a pump with 100 queues, and with one", hundred.against(base))
 
 
 def payloads(server: Server) -> None:
     """100 B, 10 kB and 1 MB of args that do not compress."""
-    for size, count in (100, 200_000), (10_000, 20_000), (1_000_000, 400):
+    cases = (100, 200_000, 20), (10_000, 20_000, 20), (1_000_000, 400, 20), (1_000_000, 400, 100)
+    for size, count, concurrency in cases:
         with site(server) as s:
             job, began = (
                 NewJob("async", {"text": secrets.token_hex(size // 2)}),
@@ -62,9 +75,9 @@ def payloads(server: Server) -> None:
             )
             s.fill(count, job)
             stored = count / (time.perf_counter() - began)
-            rate = s.drain(concurrency=20)
+            rate = s.drain(concurrency=concurrency)
             figures = f"{per_second(stored)}; {per_second(rate)}; {s.peak_mib:.0f} MiB"
-            say(f"Args of {size:,} B: bulk enqueue; drain at concurrency 20; peak memory", figures)
+            say(f"Args of {size:,} B: bulk enqueue; drain at {concurrency}; peak memory", figures)
 
 
 def _pgbench(server: Server, s: Site, clients: int, seconds: int, *options: str) -> Process:
@@ -74,8 +87,9 @@ def _pgbench(server: Server, s: Site, clients: int, seconds: int, *options: str)
 
 
 def _commits(load: Process) -> float:
-    found = re.search(r"tps = ([\d.]+)", load.finish(900))
-    return float(found[1]) if found else 0
+    if not (found := re.search(r"tps = ([\d.]+)", load.finish(900))):
+        raise load.failure("gave no rate")
+    return float(found[1])
 
 
 def producers(server: Server) -> None:
@@ -83,11 +97,10 @@ def producers(server: Server) -> None:
     for clients, delay in (32, 0), (32, 2000), (64, 0):
         rates = {}
         for hints in (False, True):
-            with site(server) as s:
-                s.sql(f"ALTER DATABASE bench SET commit_delay = {delay}")
+            with site(server, commit_delay=delay) as s:
                 s.client.set_hints(hints)
-                with s.worker(), _pgbench(server, s, clients, 5) as load:
-                    waits = s.pickup(100) if hints else None
+                with s.worker(), _pgbench(server, s, clients, 12) as load:
+                    waits = s.pickup(300)
                     rates[hints] = _commits(load)
         figures = f"{per_second(rates[False])}; {per_second(rates[True], rates[False])}; {waits}"
         say(f"{clients} producers, commit_delay {delay} µs: hints off; on; pickup", figures)
@@ -96,8 +109,7 @@ def producers(server: Server) -> None:
 def herd(server: Server) -> None:
     """One job at a time, with 49 more idle pumps that serve its queue, or that only hear of it."""
     for queue in ("default", "other"):
-        with site(server) as s, site(server, "alone") as alone:
-            s.sql("ALTER DATABASE bench SET track_functions = pl")
+        with site(server, track_functions="pl") as s, site(server, "alone") as alone:
             with ExitStack() as pumps:
                 pumps.enter_context(alone.worker("--poll-interval=60s"))
                 for served in ["default"] + [queue] * 49:
@@ -116,9 +128,21 @@ def steady(server: Server, seconds: int = 600) -> None:
     with site(server) as s, s.worker() as worker, _pgbench(server, s, 4, seconds, "-R1000"):
         s.client.set_limits("default", retain=30)
         for minute in range(1, seconds // 60 + 1):
-            time.sleep(53)
-            figures = f"{s.pickup()}; {s.sql(size)[0][0]} MiB; {worker.memory_mib('VmRSS'):.0f} MiB"
-            say(f"Steady load, minute {minute}: pickup; database; worker", figures)
+            since, cpu = time.time_ns() // 1000, worker.cpu_seconds()
+            time.sleep(20)  # Within the retention, so that they can be counted.
+            [(ended,)] = s.sql(
+                f"SELECT count(*) FROM {{schema}}.history WHERE finished_at > {since}"
+            )
+            a_job = 1e6 * (worker.cpu_seconds() - cpu) / ended
+            time.sleep(32)
+            figures = (
+                f"{per_second(ended / 20)}; {a_job:.0f} µs; {s.pickup()}; {s.sql(size)[0][0]} MiB;"
+                f" {worker.memory_mib('VmRSS'):.0f} MiB"
+            )
+            say(
+                f"Minute {minute}: jobs ended; worker's CPU a job; pickup; database; worker",
+                figures,
+            )
 
 
 def snapshot(server: Server) -> None:

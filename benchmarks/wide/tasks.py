@@ -43,7 +43,9 @@ def serve(port: int) -> None:
 
     async def answer(request: web.BaseRequest) -> web.Response:
         body = await request.read()
-        is_job = "ce-id" in request.headers  # Anything else is an OTLP export, and is dropped.
+        is_job = "ce-id" in request.headers
+        if not is_job:  # An OTLP export, which is noted and dropped.
+            print(request.path, file=sys.stderr, flush=True)
         result = pickup(msgspec.json.decode(body)) if is_job else None
         return web.Response() if result is None else web.json_response(result)
 

@@ -60,7 +60,8 @@ CREATE TABLE {schema}.job (
 );
 
 -- name: job_ready
-CREATE INDEX job_ready ON {schema}.job (queue, precedence, run_at, id) WHERE state = {ready};
+CREATE INDEX job_ready ON {schema}.job (queue, precedence, run_at, id)
+WITH (deduplicate_items = off) WHERE state = {ready};
 
 -- name: job_running
 -- Its entries die within milliseconds, so merging the equal ones would only slow claims. So would
