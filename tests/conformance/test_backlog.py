@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, closing
 
 import psycopg
 import pytest
+from msgspec import structs
 
 from pumphouse import AsyncClient, Client, NewJob
 from pumphouse.stores.portable import surveying
@@ -148,6 +149,32 @@ async def test_postgres_reads_few_rows_and_pages_under_a_large_backlog(statistic
     for claim in claims:
         steps = [node.get("Index Name", node["Node Type"]) for node in nodes(claim)]
         assert steps == ["ModifyTable", "Result", "Limit", "LockRows", "job_ready", "Tid Scan"]
+
+
+@pytest.mark.parametrize("few", [1, 30])
+async def test_plans_that_a_pump_made_for_a_few_jobs_suit_a_burst(few):
+    async def claim_and_complete(pump, count):
+        outcomes = [pump.outcome(n) for n in await pump.claim(count=count)]
+        stale = structs.replace(outcomes[0], id=10**9)
+        assert await pump.line.complete([*outcomes, stale], []) == [stale]
+
+    read = "SELECT max(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = 'pumphouse'"
+    others = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pumphouse'"
+    with Postgres({"autovacuum": "off"}) as server:
+        async with opened(server.url()) as (client, pump):
+            for _ in range(2):
+                await client.enqueue_many([NewJob("kind")] * few)
+                await claim_and_complete(pump, few)
+                server.execute("VACUUM ANALYZE")
+            await client.enqueue("kind")
+            await claim_and_complete(pump, 1)
+            await client.enqueue_many([NewJob("kind")] * EACH)
+            for _ in range(EACH // 100):
+                await claim_and_complete(pump, 100)
+        with psycopg.connect(server.url(), autocommit=True) as connection:
+            until(lambda: not connection.execute(others).fetchall())  # They report as they end.
+            [(entries,)] = connection.execute(read).fetchall()
+    assert EACH <= entries < 5 * EACH
 
 
 def test_counting_a_backlog_through_the_view_is_not_costly_enough_for_jit():

@@ -310,7 +310,7 @@ BEGIN
             SELECT unnest(ids) AS id, unnest(tokens) AS token, unnest(starts) AS started_at,
                    unnest(causes) AS cause, unnest(results) AS result
         ) o
-        WHERE j.id = o.id AND j.token = o.token AND j.watched = 0
+        WHERE j.id BETWEEN o.id AND o.id AND j.token = o.token AND j.watched = 0
         RETURNING j.id, j.run_at, j.created_at, greatest(now, o.started_at), j.claimed_at,
             o.started_at, j.precedence, j.attempt, 5, j.after_any_outcome, j.wake_source,
             o.cause, j.queue, j.kind, j.args, j.worker, o.result, j.max_attempts, j.timeout,
@@ -325,7 +325,7 @@ BEGIN
     IF moved = cardinality(ids) THEN RETURN NULL; END IF;
     RETURN to_json(ARRAY(
         SELECT id FROM "pumphouse".history
-        WHERE id = ANY (ids) AND state = 5 AND finished_at >= now
+        WHERE id = ANY (ids) AND state + 0 = 5 AND finished_at >= now
     ));
 END $$;
 CREATE FUNCTION pumphouse.enqueue(kind text, args anycompatible DEFAULT '{}'::text, queue text DEFAULT 'default'::text, priority integer DEFAULT 0, delay interval DEFAULT NULL::interval, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, max_attempts integer DEFAULT NULL::integer, timeout interval DEFAULT NULL::interval, retry_delay interval DEFAULT NULL::interval, idempotency_key text DEFAULT NULL::text, coalesce_key text DEFAULT NULL::text, ordering_key text DEFAULT NULL::text, concurrency_key text DEFAULT NULL::text, depends_on bigint[] DEFAULT NULL::bigint[], after_any_outcome boolean DEFAULT false, traceparent text DEFAULT NULL::text) RETURNS bigint
@@ -910,29 +910,29 @@ CREATE TABLE pumphouse.worker (
     seen_at bigint NOT NULL,
     report text NOT NULL
 );
-INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (1, 2, 1735732799900064, 1735732799910246, 1735732799900064, 1735732799914421, 1, 1, 0, 'fatal', 'by hand', 'broken');
-INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (2, 3, 1735732799899429, 1735732799910246, 1735732799899429, 1735732799917162, 1, 1, 0, 'error', 'by hand', 'try again');
+INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (1, 2, 1735732799905482, 1735732799913939, 1735732799905482, 1735732799917436, 1, 1, 0, 'fatal', 'by hand', 'broken');
+INSERT INTO pumphouse.attempt OVERRIDING SYSTEM VALUE VALUES (2, 3, 1735732799904891, 1735732799913939, 1735732799904891, 1735732799919887, 1, 1, 0, 'error', 'by hand', 'try again');
 INSERT INTO pumphouse.dependency VALUES (1, 8, 5, 'default');
 INSERT INTO pumphouse.dependency VALUES (4, 8, 1, 'default');
-INSERT INTO pumphouse.history VALUES (1, 1735732799897931, 1735732799897931, 1735732799912679, 1735732799910246, 1735732799897931, 0, 1, 5, 0, 1, 0, 'default', 'echo', '"succeeded"', 'by hand', '{"text":"naïve 🚰 ''quoted'' \\","exact":9007199254740993}', NULL, NULL, NULL, NULL, 'once', NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.history VALUES (2, 1735732799900064, 1735732799898827, 1735732799914421, 1735732799910246, 1735732799900064, 0, 1, 6, 0, 1, 0, 'default', 'echo', '"failed"', 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, 'broken', NULL);
-INSERT INTO pumphouse.history VALUES (5, 1735732799918194, 1735732799918194, 1735732799918465, NULL, NULL, 0, 0, 7, 0, NULL, NULL, 'default', 'echo', '"cancelled"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.history VALUES (1, 1735732799903442, 1735732799903442, 1735732799916068, 1735732799913939, 1735732799903442, 0, 1, 5, 0, 1, 0, 'default', 'echo', '"succeeded"', 'by hand', '{"text":"naïve 🚰 ''quoted'' \\","exact":9007199254740993}', NULL, NULL, NULL, NULL, 'once', NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.history VALUES (2, 1735732799905482, 1735732799904278, 1735732799917436, 1735732799913939, 1735732799905482, 0, 1, 6, 0, 1, 0, 'default', 'echo', '"failed"', 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, 'broken', NULL);
+INSERT INTO pumphouse.history VALUES (5, 1735732799920720, 1735732799920720, 1735732799920970, NULL, NULL, 0, 0, 7, 0, NULL, NULL, 'default', 'echo', '"cancelled"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.inbox VALUES ('echo', 'once', 1, NULL);
 INSERT INTO pumphouse.installation VALUES (1, 1, 1, 1);
-INSERT INTO pumphouse.job VALUES (3, 1735732800840947, 1735732799899429, 0, 2, 0, 1, 0, 0, 'default', 'echo', '"retried"', NULL, NULL, 1735732799910246, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 'try again', NULL);
-INSERT INTO pumphouse.job VALUES (6, 1735732799919529, 1735732799919529, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the failed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (7, 1735732799919862, 1735732799919862, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the running"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (8, 1735732799921172, 1735732799921172, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"child"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (9, 1735732799922019, 1735732799922019, -5, 0, 0, 0, 0, 0, 'default', 'echo', '"coalescing"', NULL, NULL, NULL, NULL, NULL, 3, 600000000, NULL, NULL, NULL, 'refresh', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (10, 2681812799922254, 1735732799922254, 0, 2, 0, 0, 0, 0, 'default', 'echo', '"delayed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (11, 1735732799922493, 1735732799922493, 0, 0, 0, 0, 0, 0, 'paused', 'echo', '"paused"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (13, 1735732799922930, 1735732799922930, 0, 4, 0, 0, 0, 0, 'limited', 'echo', '"over the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (4, 1735732799900064, 1735732799899760, 0, 1, 2, 1, 0, 0, 'default', 'echo', '"running"', 642122205079155515, 1735732829910246, 1735732799910246, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.job VALUES (12, 1735732799925400, 1735732799922712, 0, 0, 0, 0, 0, 0, 'limited', 'echo', '"within the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (3, 1735732800830221, 1735732799904891, 0, 2, 0, 1, 0, 0, 'default', 'echo', '"retried"', NULL, NULL, 1735732799913939, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 'try again', NULL);
+INSERT INTO pumphouse.job VALUES (6, 1735732799921943, 1735732799921943, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the failed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'stuck', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (7, 1735732799922282, 1735732799922282, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"behind the running"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (8, 1735732799923516, 1735732799923516, 0, 3, 0, 0, 0, 0, 'default', 'echo', '"child"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (9, 1735732799924362, 1735732799924362, -5, 0, 0, 0, 0, 0, 'default', 'echo', '"coalescing"', NULL, NULL, NULL, NULL, NULL, 3, 600000000, NULL, NULL, NULL, 'refresh', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (10, 2681812799924669, 1735732799924669, 0, 2, 0, 0, 0, 0, 'default', 'echo', '"delayed"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (11, 1735732799924905, 1735732799924905, 0, 0, 0, 0, 0, 0, 'paused', 'echo', '"paused"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (13, 1735732799925331, 1735732799925331, 0, 4, 0, 0, 0, 0, 'limited', 'echo', '"over the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (4, 1735732799905482, 1735732799905202, 0, 1, 2, 1, 0, 0, 'default', 'echo', '"running"', 2150229033035183509, 1735732829913939, 1735732799913939, 1, 'by hand', NULL, NULL, NULL, NULL, NULL, NULL, 'busy', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO pumphouse.job VALUES (12, 1735732799927806, 1735732799925120, 0, 0, 0, 0, 0, 0, 'limited', 'echo', '"within the cap"', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'tenant', NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('default', 0, NULL, NULL, NULL, NULL, NULL, 0, NULL, 946080000000000, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('limited', 0, 2, 1, '100/s', 10000, 5, 0, NULL, NULL, NULL, NULL);
 INSERT INTO pumphouse.queue VALUES ('paused', 1, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL);
-INSERT INTO pumphouse.schedule VALUES ('nightly', 'default', '{"name":"nightly","cron":"0 3 * * *","kind":"echo","args":"tick","timezone":"Europe/Berlin","queue":"default","priority":0,"max_attempts":null,"timeout":null,"catch_up":"one","overlap":"allow"}', NULL, 1735784864324706, NULL, NULL, NULL);
+INSERT INTO pumphouse.schedule VALUES ('nightly', 'default', '{"name":"nightly","cron":"0 3 * * *","kind":"echo","args":"tick","timezone":"Europe/Berlin","queue":"default","priority":0,"max_attempts":null,"timeout":null,"catch_up":"one","overlap":"allow"}', NULL, 1735780822520824, NULL, NULL, NULL);
 INSERT INTO pumphouse.turn VALUES ('default', 'stuck', 2);
 INSERT INTO pumphouse.turn VALUES ('default', 'busy', 4);
 SELECT pg_catalog.setval('pumphouse.attempt_id_seq', 2, true);
