@@ -151,6 +151,15 @@ async def test_postgres_reads_few_rows_and_pages_under_a_large_backlog(statistic
         assert steps == ["ModifyTable", "Result", "Limit", "LockRows", "job_ready", "Tid Scan"]
 
 
+def most_entries_read(server):
+    """From any one index, once Pumphouse's sessions have ended, which is when they report."""
+    others = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pumphouse'"
+    read = "SELECT max(idx_tup_read) FROM pg_stat_user_indexes"
+    with psycopg.connect(server.url(), autocommit=True) as connection:
+        until(lambda: not connection.execute(others).fetchall())
+        return connection.execute(read).fetchone()[0]
+
+
 @pytest.mark.parametrize("few", [1, 30])
 async def test_plans_that_a_pump_made_for_a_few_jobs_suit_a_burst(few):
     async def claim_and_complete(pump, count):
@@ -158,8 +167,6 @@ async def test_plans_that_a_pump_made_for_a_few_jobs_suit_a_burst(few):
         stale = structs.replace(outcomes[0], id=10**9)
         assert await pump.line.complete([*outcomes, stale], []) == [stale]
 
-    read = "SELECT max(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = 'pumphouse'"
-    others = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'pumphouse'"
     with Postgres({"autovacuum": "off"}) as server:
         async with opened(server.url()) as (client, pump):
             for _ in range(2):
@@ -171,10 +178,20 @@ async def test_plans_that_a_pump_made_for_a_few_jobs_suit_a_burst(few):
             await client.enqueue_many([NewJob("kind")] * EACH)
             for _ in range(EACH // 100):
                 await claim_and_complete(pump, 100)
-        with psycopg.connect(server.url(), autocommit=True) as connection:
-            until(lambda: not connection.execute(others).fetchall())  # They report as they end.
-            [(entries,)] = connection.execute(read).fetchall()
-    assert EACH <= entries < 5 * EACH
+        assert EACH <= most_entries_read(server) < 5 * EACH
+
+
+async def test_burst_of_capped_jobs_is_let_in_key_by_key_whatever_the_statistics_say():
+    with Postgres({"autovacuum": "off"}) as server:
+        async with opened(server.url()) as (client, pump):
+            await client.set_limits("default", max_running_per_key=1)
+            await client.enqueue_many([NewJob("kind")] * EACH)
+            server.execute("DELETE FROM pumphouse.job WHERE id > 1")
+            server.execute("VACUUM ANALYZE")
+            keys = [str(n % 300) for n in range(10 * EACH)]
+            await client.enqueue_many([NewJob("kind", concurrency_key=key) for key in keys])
+            assert len(await pump.claim(count=EACH)) == 301
+        assert 300 <= most_entries_read(server) < 5 * EACH
 
 
 def test_counting_a_backlog_through_the_view_is_not_costly_enough_for_jit():

@@ -73,7 +73,7 @@ def release(session: Session, queue: str) -> set[str]:
     reviews = [_Review(*row) for row in session.run(_sql.reviews, queue=queue, count=_BATCH)]
     if not reviews:
         return set()
-    session.run(_sql.remove_reviews, queue=queue, ids=[each.id for each in reviews])
+    session.run(_sql.remove_reviews, queue=queue, ids=[r.id for r in reviews], last=reviews[-1].id)
     more = {queue} if len(reviews) == _BATCH else set()
     ordering_keys = {each.ordering_key for each in reviews if each.ordering_key}
     concurrency_keys = {each.concurrency_key for each in reviews if each.concurrency_key}

@@ -3,7 +3,8 @@ SELECT id, job_id, parent_id, ordering_key, concurrency_key FROM {schema}.review
 WHERE queue = :queue ORDER BY id {limit :count}
 
 -- name: remove_reviews
-DELETE FROM {schema}.review {with committed} WHERE queue = :queue AND id {in :ids}
+-- The bound ends the search even where the list is only used as a filter.
+DELETE FROM {schema}.review {with committed} WHERE queue = :queue AND id <= :last AND id {in :ids}
 
 -- name: has_new_dependencies
 SELECT child_id FROM {schema}.dependency WHERE child_id {in :ids} AND outcome = 0
@@ -70,9 +71,11 @@ SELECT COUNT(*) FROM {schema}.job
 WHERE queue = :queue AND concurrency_key = :key AND concurrency_key IS NOT NULL AND state <= {running}
 
 -- name: next_capped
+-- The subquery keeps the planner on the key's index, away from the index of all waiting jobs.
 {each}
 SELECT id, concurrency_key FROM {schema}.job {with committed}
-WHERE queue = :queue AND concurrency_key = :key AND concurrency_key IS NOT NULL AND state = {capped}
+WHERE queue = :queue AND concurrency_key = :key AND concurrency_key IS NOT NULL
+  AND state = (SELECT {capped})
 ORDER BY precedence, id {limit :count}
 
 -- name: admit
