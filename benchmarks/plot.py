@@ -1,6 +1,6 @@
 """Draws the pickup figures of a run as SVG.
 
-python benchmarks/plot.py results.json > docs/images/pickup.svg
+python benchmarks/plot.py results.json [SYSTEM...] > docs/images/pickup.svg
 """
 
 import json
@@ -48,4 +48,5 @@ def draw(results: dict[str, dict[str, list[dict[str, dict[str, float]]]]]) -> st
 
 
 if __name__ == "__main__":
-    print(draw(json.loads(Path(sys.argv[1]).read_text())["results"]))
+    measured = json.loads(Path(sys.argv[1]).read_text())["results"]
+    print(draw({system: measured[system] for system in sys.argv[2:] or measured}))
