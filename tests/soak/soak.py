@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pumphouse import Client, NewJob, StoreUnavailable
+from pumphouse.errors import StoreError
 from tests.faults.rig import unfinished
 from tests.soak.ledger import Fault, Ledger
 from tests.soak.sites import SITES
@@ -95,7 +96,10 @@ def _produce(client, ledger, chance, enough):
         batch = [_job(serial, chance) for serial in serials]
         try:
             client.enqueue_many(batch)
-        except StoreUnavailable:  # These may or may not exist, and nothing is promised of them.
+        except StoreError as error:  # These may or may not exist, and nothing is promised of them.
+            # The full disk is a limit on file size, which PostgreSQL takes for an internal error.
+            if not isinstance(error, StoreUnavailable) and "File too large" not in str(error):
+                raise
             time.sleep(0.1)
             continue
         acknowledged += _BATCH
