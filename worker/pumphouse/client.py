@@ -45,7 +45,7 @@ def single(kind: str, args: Any, traceparent: str | None, options: JobOptions) -
         except TypeError:  # An unhashable value, which the long way refuses by name.
             pass
         else:
-            trace = None if traceparent is None else checks.traceparent(traceparent)
+            trace = checks.traceparent(traceparent)
             return Batch([checked], [0], [payloads.encode(args)], None, trace)
     if unknown := options.keys() - JobOptions.__annotations__.keys():
         known = ", ".join(JobOptions.__annotations__)

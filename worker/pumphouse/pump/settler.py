@@ -62,7 +62,7 @@ class Settler:
 
     def add(self, run: Run, outcome: Outcome) -> None:
         run.outcome = outcome
-        self._bytes_queued += len(run.job.args) + len(outcome.result or b"")
+        self._bytes_queued += _size(run)
         if run.progress is not None:
             outcome.progress = run.progress
             self._add_other([run])

@@ -198,8 +198,7 @@ class Pump:
             self.slots.freed = 0
             if self._is_behind():
                 core.hold(SETTLING)
-        if self._suspects.current:
-            self._suspects.tend(now, DRAINING in core.holds, self.claiming is not None)
+        self._suspects.tend(now, DRAINING in core.holds, self.claiming is not None)
         if poll := core.next_poll(now):
             task = self._start_task(self._claim(poll))
             self.claiming = None if task.done() else task

@@ -11,23 +11,23 @@ class Suspects:
     """One at a time. It keeps its slot, and starts once the pump's other jobs have been settled."""
 
     def __init__(self, core: Core, slots: Slots, held: set[Run]) -> None:
-        self.current: Run | None = None
+        self._current: Run | None = None
         self._core = core
         self._slots = slots
         self._held = held
 
     def set_aside(self, runs: list[Run]) -> None:
-        if not self.current:
-            self.current, *runs = runs
-            self._slots.busy.add(self.current)
+        if not self._current:
+            self._current, *runs = runs
+            self._slots.busy.add(self._current)
             self._core.hold(ALONE)
         self._slots.hand_back(runs)
 
     def tend(self, now: float, is_draining: bool, is_claiming: bool) -> None:
-        if (suspect := self.current) is None:
+        if (suspect := self._current) is None:
             return
         if suspect not in self._slots.busy:
-            self.current = None
+            self._current = None
             self._core.resume(ALONE, now)
         elif not (suspect.task or suspect.started_at):
             if is_draining:

@@ -82,7 +82,7 @@ class PostgresSession(Session):
 
 @lru_cache(maxsize=256)
 def _over_arrays(dialect: Dialect, statement: Statement, *types: tuple[str, str]) -> Statement:
-    """What follows {each}, joined to a table of its parameters, which takes a fifth of the time.
+    """What follows {each}, joined to a table of its parameters, so that it is one statement.
 
     A parameter that is NULL in every row passes for text, so a number that may be must be cast.
     """
