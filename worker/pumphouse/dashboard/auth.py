@@ -8,16 +8,6 @@ from aiohttp import web
 
 from pumphouse.util.ports import is_loopback
 
-HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self';"
-    " img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none';"
-    " frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
-
 
 def check(request: web.BaseRequest, token: str | None) -> None:
     """Raises the response for a request that must not be served."""

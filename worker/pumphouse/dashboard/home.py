@@ -2,11 +2,10 @@
 
 from urllib.parse import urlencode
 
-from aiohttp import web
-
 from pumphouse.client.client import Client
 from pumphouse.dashboard import pages, present, readouts, span
 from pumphouse.dashboard.charts import Chart
+from pumphouse.dashboard.messages import Redirect
 from pumphouse.model import validation
 from pumphouse.model.stats import Stats, TimeLost
 from pumphouse.model.waits import PROMPT
@@ -27,7 +26,7 @@ def page(client: Client, given: pages.Given) -> pages.Values:
 
     if any(given.get(key) != asked.query.get(key) for key in ("from", "to")):
         # A typed time such as 14:05 would mean another span tomorrow, so it is spelled out.
-        raise web.HTTPSeeOther(address())
+        raise Redirect(address())
 
     workers = client.workers()
     recent = client.stats(present.RECENT_SECONDS)
