@@ -41,6 +41,7 @@ from pumphouse.stores.caller_connection import executor_on
 from pumphouse.stores.macros import COMMON_MACROS
 from tests.costs.backlog import QUEUES, new_key
 from tests.support.figures import Timeline
+from tests.support.sql_completion import complete_in_sql
 from tests.support.store_access import own_connection, sql
 
 STEPS = []
@@ -161,6 +162,7 @@ async def retry_a_job(client, pump):
         with closing(own_connection(client.store)) as connection:
             token = pump.tokens[jobs[0]]
             settle.record_success_on(client.store, connection, jobs[0], token, result)
+            complete_in_sql(client.store, connection, f"{jobs[0]}-{token}", result)
             connection.commit()
     client.cancel(jobs[0])
     pump.succeed(jobs[0])

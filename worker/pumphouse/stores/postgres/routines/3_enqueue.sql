@@ -48,6 +48,25 @@ BEGIN
     RETURN extract(epoch FROM value) * 1000000;
 END $$;
 
+-- name: is_too_deep
+-- Once the strings have been removed from JSON, the brackets that are left give its depth.
+CREATE OR REPLACE FUNCTION {schema}.is_too_deep(body text)
+RETURNS boolean LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    IF length(body) - length(replace(replace(body, '[', ''), '{', '')) <= {max.args_depth} THEN
+        RETURN false;
+    END IF;
+    RETURN (
+        SELECT coalesce(max(depth), 0) > {max.args_depth} FROM (
+            SELECT sum(CASE WHEN mark IN ('[', '{') THEN 1 ELSE -1 END)
+                OVER (ROWS UNBOUNDED PRECEDING) AS depth
+            FROM string_to_table(
+                regexp_replace(body, '"(?:[^"\\]|\\.)*"|[^][{}"]+', '', 'g'), NULL
+            ) mark
+        ) depths
+    );
+END $$;
+
 -- name: enqueue
 -- `args` may be json, jsonb or text. The function runs as its owner, so a producer needs no rights
 -- on the tables. migrations/after.sql keeps its grants when it gains a parameter.
@@ -81,16 +100,7 @@ BEGIN
         coalesce_key := NULL; -- Merging would let the job run before its parents.
     END IF;
     IF problem IS NULL AND length(body::json::text) > 2 * {max.args_depth} THEN
-        -- Once the strings have been removed, the brackets that are left give the depth.
-        IF length(body) - length(replace(replace(body, '[', ''), '{', '')) > {max.args_depth} AND (
-            SELECT max(depth) > {max.args_depth} FROM (
-                SELECT sum(CASE WHEN mark IN ('[', '{') THEN 1 ELSE -1 END)
-                    OVER (ROWS UNBOUNDED PRECEDING) AS depth
-                FROM string_to_table(
-                    regexp_replace(body, '"(?:[^"\\]|\\.)*"|[^][{}"]+', '', 'g'), NULL
-                ) mark
-            ) depths
-        ) THEN
+        IF {schema}.is_too_deep(body) THEN
             problem := 'args are nested more than {max.args_depth} levels deep: flatten them.';
         END IF;
     END IF;

@@ -18,24 +18,26 @@ BEGIN
 END;
 
 -- name: check_args
-{create} PROCEDURE {schema}.check_args @args nvarchar(max) AS
+{create} PROCEDURE {schema}.check_args @args nvarchar(max), @what nvarchar(20) = N'args' AS
 BEGIN
     SET NOCOUNT ON;
-    IF LEN(@args) > {max.args_bytes} THROW 50000,
-        'args are over the limit of {max.args_mib} MiB: store the data elsewhere and pass a reference.', 1;
+    DECLARE @problem nvarchar(300) = @what
+        + N' are over the limit of {max.args_mib} MiB: store the data elsewhere and pass a reference.';
+    IF LEN(@args) > {max.args_bytes} THROW 50000, @problem, 1;
     -- The value is put in brackets, because ISJSON takes only an array or an object.
     DECLARE @list nvarchar(max) = N'[' + @args + N']', @values int = 0, @depth int = 0;
     IF ISJSON(@list) = 1 SELECT @values = COUNT(*) FROM OPENJSON(@list);
-    IF @values <> 1 THROW 50000, 'args are not JSON: give one JSON value, such as N''{}''.', 1;
+    SET @problem = @what + N' are not JSON: give one JSON value, such as N''{}''.';
+    IF @values <> 1 THROW 50000, @problem, 1;
 
     IF LEN(@args) - LEN(REPLACE(REPLACE(@args {exact}, N'[', N''), N'{', N'')) <= {max.args_depth}
         RETURN;
     DECLARE @level TABLE (depth int, body nvarchar(max));
     INSERT INTO @level VALUES (0, @list);
+    SET @problem = @what + N' are nested more than {max.args_depth} levels deep: flatten them.';
     WHILE EXISTS (SELECT 1 FROM @level)
     BEGIN
-        IF @depth > {max.args_depth}
-            THROW 50000, 'args are nested more than {max.args_depth} levels deep: flatten them.', 1;
+        IF @depth > {max.args_depth} THROW 50000, @problem, 1;
         SET @depth = @depth + 1;
         INSERT INTO @level
         SELECT @depth, member.value FROM @level CROSS APPLY OPENJSON(body) member
