@@ -201,6 +201,13 @@ async def test_retry_after_puts_the_job_off_without_spending_an_attempt(harness,
     assert (job.run_at - job.created_at).total_seconds() == pytest.approx(600, abs=60)
 
 
+async def test_retry_after_on_another_error_spends_an_attempt_and_chooses_the_wait(harness):
+    await harness.start_application(answering(500, **{"Retry-After": "6000"}))
+    job = await harness.after_one_delivery()
+    assert (job.state, job.attempt) == ("pending", 1)
+    assert (job.run_at - job.created_at).total_seconds() == pytest.approx(6000, abs=60)
+
+
 async def test_an_endless_answer_is_cut_off(harness):
     async def view(request):
         response = web.StreamResponse()

@@ -50,6 +50,22 @@ class Snooze(Ended):
         super().__init__(self.delay)
 
 
+class Retry(Ended):
+    """Raise this in a handler to spend an attempt, and choose the wait before the next one.
+
+    On the last attempt the job fails. If it is raised `from` an error, that error is stored.
+    """
+
+    def __init__(self, after: Duration | None = None) -> None:
+        if after is not None:  # A delay of zero would stand for the usual backoff.
+            self.delay = max(seconds(after, "after"), 1e-6)
+        super().__init__(after)
+
+    def __str__(self) -> str:
+        wait = f" after {round(self.delay, 3):g} s" if self.delay else ""
+        return f"The handler asked for a retry{wait}."
+
+
 class WorkerContext(Struct):
     """What all of a worker's jobs share."""
 

@@ -14,7 +14,7 @@ from pumphouse.app import App, Handler
 from pumphouse.client.async_client import AsyncClient
 from pumphouse.engine import sandbox, search, settle
 from pumphouse.errors import PumphouseError
-from pumphouse.job import Ended, Snooze
+from pumphouse.job import Ended, Retry, Snooze
 from pumphouse.model.attempts import Outcome, Run, Verdict
 from pumphouse.model.counter import Counter
 from pumphouse.model.durations import MICROSECONDS
@@ -175,10 +175,11 @@ class Sandbox:
                 # As in a worker, each job has a task of its own, and so its own context.
                 attempt = asyncio.create_task(_attempt(runner, run), context=new_context())
                 outcome, error = await attempt
-                is_jobs_own = isinstance(error, Exception | SystemExit)
-                if not is_jobs_own or (raise_errors and not isinstance(error, Snooze)):
-                    raised = error
                 records.append(await threads.run(self._settle, run, outcome, runner, counter))
+                is_jobs_own = isinstance(error, Exception | SystemExit)
+                is_put_off = isinstance(error, Snooze | Retry) and records[-1].state != "failed"
+                if not is_jobs_own or (raise_errors and not is_put_off):
+                    raised = error
                 if len(records) > limit:
                     raised = AssertionError(
                         f"Jobs were still coming after {limit:,} attempts, the last of the kind"

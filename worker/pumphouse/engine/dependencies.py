@@ -8,6 +8,7 @@ from operator import itemgetter
 from pumphouse.engine import reviews
 from pumphouse.engine.reviews import Batch, Subject
 from pumphouse.model.states import StoredState
+from pumphouse.model.validation import MAX_ID
 from pumphouse.stores.base import Session
 from pumphouse.stores.sql_template import Statements
 from pumphouse.stores.steps import Row
@@ -16,7 +17,6 @@ _sql = Statements(__file__)
 
 _CHILDREN = 1_000  # A transaction that ends jobs notifies at most this many children itself.
 _MOST_ROWS = 50_000  # Jobs that have more rows than this between them are not changed together.
-_NO_ID = 2**63 - 1
 
 
 def has_too_many(session: Session, ids: list[int]) -> bool:
@@ -94,7 +94,7 @@ def watch_parents(batch: Batch, children: list[int]) -> set[int]:
 def _children(session: Session, subjects: list[Subject], count: int) -> list[Row]:
     """The parent, id and queue of each subject's first `count` children, sorted."""
     ranges = [
-        {"parent": each.parent_id, "first": each.job_id or 0, "last": each.last_job_id or _NO_ID}
+        {"parent": each.parent_id, "first": each.job_id or 0, "last": each.last_job_id or MAX_ID}
         for each in subjects
     ]
     return sorted(set(session.run_many(_sql.next_children, [r | {"count": count} for r in ranges])))

@@ -252,6 +252,8 @@ def _wait(job: _Leased, outcome: Outcome, policy: Policy, now: int) -> float:
     match outcome.verdict:
         case Verdict.SNOOZED | Verdict.HANDED_BACK:
             return outcome.delay
+        case Verdict.ERROR if outcome.delay:
+            return outcome.delay
         case Verdict.UNSERVED:
             return retries.unserved_pause((now - job.created_at) / MICROSECONDS)
         case Verdict.LOST:  # A lost job has already waited for a whole lease.

@@ -7,7 +7,7 @@ import msgspec
 
 from pumphouse.engine import workers
 from pumphouse.engine.transaction import pump_transaction
-from pumphouse.model.attempts import Verdict
+from pumphouse.model.attempts import FAILURE_NAMES
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.hints import Hint, Topic
 from pumphouse.model.trials import rules
@@ -23,7 +23,6 @@ _decode = msgspec.json.Decoder(Trial).decode
 _KEPT_REVISIONS = 10  # A group keeps this many that have passed, and as many that have not.
 _SAMPLE = 2_000  # A reading takes about this many successes, and as many other attempts.
 _FEWEST_OF_A_QUEUE = 20
-_FAILURES = {each.value for each in (Verdict.ERROR, Verdict.FATAL, Verdict.TIMEOUT, Verdict.LOST)}
 
 
 @pump_transaction(Mode.WRITE)
@@ -145,7 +144,7 @@ def _latest(session: Session, queues: tuple[str, ...]) -> tuple[list[Row], list[
 
 def _failures(session: Session, attempts: list[Row], queues: tuple[str, ...]) -> list[Row]:
     """The failed ones of the attempts, with the columns of a success."""
-    if not (failed := [row for row in attempts if row[4] in _FAILURES]):
+    if not (failed := [row for row in attempts if row[4] in FAILURE_NAMES]):
         return []
     rows = session.run(_sql.kinds_of, ids=sorted({row[0] for row in failed}))
     jobs = {row[0]: row[1:] for row in rows if row[2] in queues}

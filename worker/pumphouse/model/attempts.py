@@ -32,6 +32,7 @@ class Verdict(Enum):
 
 
 FAILURES = (Verdict.ERROR, Verdict.FATAL, Verdict.TIMEOUT, Verdict.LOST)
+FAILURE_NAMES = tuple(verdict.value for verdict in FAILURES)
 
 
 class Outcome(Struct, gc=False):
@@ -42,7 +43,7 @@ class Outcome(Struct, gc=False):
     cause: int = 0  # This says why the job waited, as one of jobs.CAUSE_CODES.
     result: bytes | None = None
     error: str | None = None
-    delay: float = 0  # A SNOOZED or HANDED_BACK job is due after this many seconds.
+    delay: float = 0  # The job is due after this many seconds. For an ERROR, 0 means a backoff.
     progress: str | None = None  # This is the last progress, if it is not stored yet.
 
     @property

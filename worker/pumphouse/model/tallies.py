@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from pumphouse.model.attempts import FAILURES
+from pumphouse.model.attempts import FAILURE_NAMES
 from pumphouse.model.histogram import Histogram
 
 ALL = ""  # This stands for every queue, every kind or every cause.
@@ -18,8 +18,6 @@ OTHER = "_OTHER"  # This stands for the kinds that are not counted by name.
 MOST_KINDS = 500
 MOST_WORST = 5
 MOST_RANKED = 20
-
-_FAILURES = [verdict.value for verdict in FAILURES]
 
 
 class WorstWait(Struct, array_like=True, order=True, gc=False):
@@ -52,7 +50,7 @@ class Counts(Struct, array_like=True, omit_defaults=True, gc=False):
 
     @property
     def failed(self) -> int:
-        return sum([self.outcomes.get(name, 0) for name in _FAILURES])
+        return sum([self.outcomes.get(name, 0) for name in FAILURE_NAMES])
 
     @classmethod
     def merged(cls, parts: Sequence["Counts"]) -> "Counts":

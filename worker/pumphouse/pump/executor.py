@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pumphouse.job import Ended
 from pumphouse.model import claims
-from pumphouse.model.attempts import Outcome, Run, Verdict
+from pumphouse.model.attempts import FAILURES, Outcome, Run, Verdict
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.retries import DEFAULT_POLICY, Policy
 from pumphouse.model.waits import PROMPT
@@ -31,7 +31,6 @@ LEASE_LOST = "The lease was lost."
 
 _PROMPT = int(PROMPT * MICROSECONDS)
 _SUCCEEDED = Verdict.SUCCEEDED  # An enum lookup costs as much as a call, and this is a hot path.
-_FAILURES = (Verdict.ERROR, Verdict.FATAL, Verdict.TIMEOUT)
 
 
 def outcome_of(run: Run, verdict: Verdict, error: str | None = None) -> Outcome:
@@ -236,7 +235,7 @@ class Executor:
             self.on_failure(run, outcome, error)
         if self.instruments.enabled and run.started_at:
             self.instruments.ended(run, outcome, error)
-        if outcome.verdict is not _SUCCEEDED and outcome.verdict in _FAILURES:
+        if outcome.verdict is not _SUCCEEDED and outcome.verdict in FAILURES:
             self.failure_log.add(run, outcome, error)
 
     def interrupt(

@@ -4,7 +4,7 @@ import traceback
 from types import FrameType, TracebackType
 from typing import TypeVar, cast
 
-from pumphouse.job import Ended, Fail, Snooze
+from pumphouse.job import Ended, Fail, Retry, Snooze
 from pumphouse.model import payloads
 from pumphouse.model.attempts import Verdict
 
@@ -118,6 +118,8 @@ def describe(error: BaseException) -> str | None:
     try:
         if isinstance(error, Snooze | NotDelivered):
             return None
+        if isinstance(error, Retry) and error.__cause__:
+            error = error.__cause__
         if isinstance(error, Ended) and error.__cause__ is None:
             return payloads.error_text(str(error) or type(error).__name__)
         # Pumphouse's frames above the handler are skipped: they are no help, and slow to format.

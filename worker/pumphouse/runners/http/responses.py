@@ -17,8 +17,8 @@ from pumphouse.runners.http.connection import Response
 
 log = logging.getLogger("pumphouse.http")
 
-_MIN_SNOOZE_SECONDS = 0.1
-_MAX_SNOOZE_SECONDS = 7 * 86_400
+_MIN_DELAY_SECONDS = 0.1
+_MAX_DELAY_SECONDS = 7 * 86_400
 _MAX_ERROR_BYTES = 4096
 _MEANT_AS_JSON = (b"{", b"[", b'"', b"\x1f\x8b")  # The last is gzip, which was not asked for.
 
@@ -43,9 +43,10 @@ def result_of(body: bytearray, job_id: int) -> bytes | None:
 
 def error_for(response: Response) -> Ended:
     """The error that ends the attempt, for a status of 300 or more."""
-    status = response.status
-    if status in (429, 503) and (delay := _retry_after_seconds(response.retry_after)) is not None:
-        return Snooze(min(max(delay, _MIN_SNOOZE_SECONDS), _MAX_SNOOZE_SECONDS))
+    status, asked = response.status, _retry_after_seconds(response.retry_after)
+    delay = 0 if asked is None else min(max(asked, _MIN_DELAY_SECONDS), _MAX_DELAY_SECONDS)
+    if status in (429, 503) and delay:
+        return Snooze(delay)
     note = ", and redirects are not followed" if status < 400 else ""
     # Only the first line is logged. The body goes below it, because it may repeat the job's args.
     body = response.body[:_MAX_ERROR_BYTES].decode(errors="replace")
@@ -53,7 +54,7 @@ def error_for(response: Response) -> Ended:
     if status == 501:
         return UnknownKind(summary + detail)
     error = failure(summary, detail) if status == 422 else Ended(summary + detail)
-    error.label = f"HTTP {status}"
+    error.label, error.delay = f"HTTP {status}", delay
     return error
 
 

@@ -78,5 +78,5 @@ class Raised(NamedTuple):
         if self.verdict is Verdict.SNOOZED:
             return Snooze(self.delay)
         error = namesake(Ended, *self.class_name)(self.stored_text)
-        error.verdict, error.loggable = self.verdict, self.logged_text
+        error.verdict, error.delay, error.loggable = self.verdict, self.delay, self.logged_text
         return error
