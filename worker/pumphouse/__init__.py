@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pumphouse.errors import WaitTimeout as WaitTimeout
     from pumphouse.job import Fail as Fail
     from pumphouse.job import Job as Job
+    from pumphouse.job import JobTimeout as JobTimeout
     from pumphouse.job import Retry as Retry
     from pumphouse.job import Snooze as Snooze
     from pumphouse.model.jobs import JobRecord as JobRecord
@@ -36,7 +37,7 @@ _MODULES = {
     "client.client": "Client",
     "errors": "ConfigurationError InvalidInput JobNotFound LeaseLost OwnershipConflict"
     " PumphouseError SchemaMismatch StoreBusy StoreError StoreUnavailable WaitTimeout",
-    "job": "Fail Job Retry Snooze",
+    "job": "Fail Job JobTimeout Retry Snooze",
     "model.jobs": "JobRecord NewJob State",
     "pump.worker": "Worker",
     "stores": "open_store",

@@ -66,6 +66,15 @@ class Retry(Ended):
         return f"The handler asked for a retry{wait}."
 
 
+class JobTimeout(Ended):
+    """Raised at a job's timeout in a plain `process=True` handler, and in any handler's middleware.
+
+    It is no TimeoutError, since network libraries catch those and try again.
+    """
+
+    verdict = Verdict.TIMEOUT
+
+
 class WorkerContext(Struct):
     """What all of a worker's jobs share."""
 

@@ -1,6 +1,7 @@
 """One attempt at a job: the lease under which it runs, and how it ended."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any, cast
@@ -11,7 +12,7 @@ from pumphouse.model import trace_headers
 from pumphouse.model.claims import CONTINUES_TRACE, Claimed
 from pumphouse.model.jobs import WakeSource
 from pumphouse.model.waits import PROMPT_SPLIT, Split
-from pumphouse.util.threads import BlockingCall
+from pumphouse.util.threads import BlockingCall, running_loop
 
 
 class Verdict(Enum):
@@ -105,6 +106,9 @@ class Run(Struct, eq=False):
     run_time: float = 0.0  # This is in microseconds, and is set when the handler ends.
     was_gated: bool = False  # It waited for a child process before it started.
     is_counted: bool = False  # Its start is in the pump's figures.
+    grace: float = 0  # Its child process has this many seconds to stop when told to.
+    kill_at: float = math.inf  # This is when that time is up.
+    awaits_batch: bool = False  # It was told to stop, but other jobs still need its batch.
 
     def was_stopped(self, error: BaseException | None) -> bool:
         """Whether the handler ended because it was interrupted. Only the run's own task may ask.
@@ -112,7 +116,7 @@ class Run(Struct, eq=False):
         A handler that has heard of the interruption may have returned early, so it counts as
         stopped. A runner calls `Task.uncancel` when it knows that the work came to its own end.
         """
-        task = asyncio.current_task()
+        task = asyncio.current_task() if running_loop() else None
         was_cancelled = isinstance(error, asyncio.CancelledError) or bool(
             task and task.cancelling()
         )
