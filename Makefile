@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 # More processes than cores, because most tests wait rather than compute.
 JOBS ?= 4
 
-.PHONY: demo test test-lowest lint format crd dashboard bench soak install constraints
+.PHONY: demo test test-lowest test-newest lint format crd dashboard bench soak install constraints
 
 demo: .venv/base-installed
 	@$(BIN)/pumphouse demo $(ARGS)
@@ -14,6 +14,9 @@ test: install
 
 test-lowest: install
 	.ci/test-lowest $(ARGS)
+
+test-newest: install
+	.ci/test-newest $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -39,15 +39,19 @@ jobs:
       - run: .ci/install-packages
       - run: make test ARGS="-m 'not pods'"
 
-  lowest:
+  versions:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
+    strategy:
+      fail-fast: false
+      matrix:
+        versions: [lowest, newest]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
       - run: .ci/install-packages
-      - run: make test-lowest
+      - run: make test-${{ matrix.versions }}
 
   pods:
     runs-on: ubuntu-24.04

@@ -117,6 +117,14 @@ def nodejs() -> Path:
     return install("nodejs==24.16.0")
 
 
+def nginx() -> Path:
+    return install("nginx==1.30.0") / "nginx"
+
+
+def newest_python() -> Path:
+    return install("python==3.15.1") / "python3"
+
+
 def prometheus() -> Path:
     return install("prometheus==2.34.0")
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -38,6 +38,9 @@ COMMANDS = {
 }
 _GROUPS = ("jobs", "queues", "schedules", "hints")
 
+# Older releases of Typer have no TyperException, and export only subclasses of their usage error.
+_UsageError: Any = getattr(typer, "TyperException", typer.BadParameter.__base__)
+
 _STATUSES = {
     InvalidInput: Status.BAD_INPUT,
     ConfigurationError: Status.BAD_INPUT,
@@ -60,7 +63,7 @@ def run(arguments: Sequence[str]) -> int:
         note(str(error))
         known = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
         return next(known, Status.FAILED)
-    except typer.TyperException as error:
+    except _UsageError as error:
         context = getattr(error, "ctx", None)
         path = context.command_path if context else "pumphouse"
         message = error.format_message()

@@ -12,3 +12,4 @@ class Database(NamedTuple):
     store_module: str  # Its `open_store(location, max_connections)` makes the store.
     connection_string: str | None = None  # This pattern matches an address that is not a URL.
     has_logins: bool = True
+    missing_driver: str = ""  # This says what to install if `store_module` cannot be imported.

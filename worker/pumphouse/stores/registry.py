@@ -42,7 +42,12 @@ def open_store(
     validation.integer(max_connections, "max_connections")
     if not (database := database_of(location)).has_logins:
         location = replace(location, login=None)  # An app may use SQLite in development.
-    module = import_module(database.store_module)
+    try:
+        module = import_module(database.store_module)
+    except ImportError as error:
+        if not database.missing_driver:
+            raise
+        raise ConfigurationError(database.missing_driver) from error
     store: Store = module.open_store(location, max_connections)
     return store
 

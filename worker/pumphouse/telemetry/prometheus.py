@@ -4,12 +4,11 @@ import threading
 from collections.abc import Iterator
 from itertools import accumulate
 
-from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.samples import Exemplar
 
-from pumphouse.telemetry import metrics
+from pumphouse.telemetry import metrics, sdk_bridge
 from pumphouse.telemetry.histograms import Series
 
 _OWN_COUNTERS = ("pumphouse_", "messaging_client_consumed_")
@@ -21,7 +20,7 @@ class MetricsPage:
         self._instance = {"service_instance_id": instance_id}
         self._sdk_registry, self._registry = CollectorRegistry(), CollectorRegistry()
         self._lock = threading.Lock()  # Overlapping scrapes would mix their data in the reader.
-        self.reader = PrometheusMetricReader(scope_info_enabled=False, registry=self._sdk_registry)
+        self.reader = sdk_bridge.prometheus_reader(self._sdk_registry)
         self._registry.register(self)
 
     def render(self, accept: str) -> tuple[bytes, str]:

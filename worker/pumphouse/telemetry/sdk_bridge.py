@@ -3,14 +3,18 @@
 CI tests their newest releases, since any release may break this file. Importing it imports neither.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
+    from opentelemetry.sdk import metrics as sdk
     from opentelemetry.sdk.metrics import Exemplar, export
     from opentelemetry.sdk.metrics.view import Aggregation
+    from opentelemetry.sdk.resources import Resource
+    from prometheus_client import CollectorRegistry
 
 
 def is_placeholder(provider: "MeterProvider") -> bool:
@@ -30,6 +34,40 @@ def preferred_temporality(
 
 def preferred_aggregation(exporter: "export.MetricExporter") -> "dict[type, Aggregation]":
     return exporter._preferred_aggregation or {}
+
+
+def new_instance() -> "Resource":
+    from uuid import uuid4
+
+    from opentelemetry.sdk.resources import Resource
+
+    return Resource({"service.instance.id": str(uuid4())})
+
+
+def renew_instance_after_fork(provider: "sdk.MeterProvider") -> None:
+    """Give a forked child series of its own, on the older SDKs that do not."""
+
+    def renew() -> None:
+        provider._sdk_config.resource = provider._sdk_config.resource.merge(new_instance())
+
+    if hasattr(os, "register_at_fork") and not hasattr(provider, "_update_resource"):
+        os.register_at_fork(after_in_child=renew)
+
+
+def prometheus_reader(registry: "CollectorRegistry") -> "export.MetricReader":
+    """A reader that reports to `registry` alone, since the global one is the application's."""
+    from inspect import signature
+
+    from opentelemetry.exporter.prometheus import PrometheusMetricReader
+
+    known = signature(PrometheusMetricReader).parameters
+    wanted: dict[str, Any] = {"scope_info_enabled": False, "registry": registry}
+    reader: Any = PrometheusMetricReader(**{name: wanted[name] for name in wanted.keys() & known})
+    if "registry" not in known:  # Older releases join the global registry, and leave at shutdown.
+        reader.shutdown()
+        reader.shutdown = lambda *_, **__: None
+        registry.register(reader._collector)
+    return cast("export.MetricReader", reader)
 
 
 def histogram_point(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from pumphouse.telemetry import environment
+from pumphouse.telemetry import environment, sdk_bridge
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics import MeterProvider
@@ -116,7 +116,8 @@ def is_wanted() -> bool:
 def _resource(service_name: str | None) -> "Resource":
     from opentelemetry.sdk.resources import Resource
 
-    resource = Resource.create()
+    # Older SDKs give no instance id, without which the series of two processes would be mixed.
+    resource = sdk_bridge.new_instance().merge(Resource.create())
     if service_name and str(resource.attributes["service.name"]).startswith("unknown_service"):
         return resource.merge(Resource({"service.name": service_name}))
     return resource
@@ -152,6 +153,7 @@ def _meter_provider(
             exporter = OTLPMetricExporter() if name == "otlp" else export.ConsoleMetricExporter()
             readers.append(export.PeriodicExportingMetricReader(HistogramExporter(exporter)))
     provider = MeterProvider(readers, resource, shutdown_on_exit=False)
+    sdk_bridge.renew_instance_after_fork(provider)
     metrics.publish(provider)
     return provider
 

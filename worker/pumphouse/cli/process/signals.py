@@ -92,11 +92,11 @@ def run_loop(
 
     from pumphouse.util.threads import run_past_exits
 
-    if sys.platform == "win32":
+    try:
+        import uvloop
+    except ImportError:
         loop = asyncio.new_event_loop()
     else:
-        import uvloop
-
         loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
     if on_exit:

@@ -16,7 +16,7 @@ from pumphouse.cli.process import termination_log
 from pumphouse.cli.process.config import Plan
 from pumphouse.cli.process.signals import SignalHandler, run_loop
 from pumphouse.client.async_client import AsyncClient
-from pumphouse.errors import PumphouseError
+from pumphouse.errors import ConfigurationError, PumphouseError
 from pumphouse.pump.worker import STOPPING_SECONDS, Worker
 from pumphouse.telemetry import environment, logs, setup
 from pumphouse.telemetry.last_scrape import Scrapers
@@ -211,7 +211,12 @@ class _Process:
 
 def _watch(paths: list[str], on_change: Callable[[], None]) -> None:
     """Watch the Python files under the directories among `paths`, and the files among them."""
-    import watchfiles
+    try:
+        import watchfiles
+    except ImportError:
+        raise ConfigurationError(
+            '--reload needs watchfiles: pip install "pumphouse[reload]".'
+        ) from None
 
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
     named = [Path(path).absolute() for path in paths]

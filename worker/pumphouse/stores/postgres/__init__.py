@@ -7,4 +7,7 @@ DATABASE = Database(
     schemes=("postgresql", "postgres", "postgis"),
     caller_drivers=("psycopg", "psycopg2", "asyncpg", "postgresql"),
     store_module=f"{__name__}.store",
+    missing_driver="PostgreSQL needs libpq, which psycopg could not load: run"
+    ' `pip install "psycopg[binary]"`, which includes it, or install the system package'
+    " (libpq5 on Debian).",
 )

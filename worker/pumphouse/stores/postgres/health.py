@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from psycopg import pq
+
 from pumphouse.errors import StoreError, StoreUnavailable
 from pumphouse.model.findings import Check, Finding, Level, note, ok, or_else, problem
 from pumphouse.stores import migrations
@@ -23,6 +25,11 @@ _ENDINGS = {
     "replication slot": "End the long query on its standby or, if that standby is gone for good,"
     " run `SELECT pg_drop_replication_slot({})`.",
 }
+
+_SLOW_DRIVER = note(
+    "psycopg is in pure Python, so a worker spends about three times the CPU on each job.",
+    'Run `pip install "psycopg[binary]"`, or "psycopg[c]" to keep the libpq of the system.',
+)
 
 
 class PostgresChecks(CommonChecks):
@@ -65,6 +72,7 @@ class PostgresChecks(CommonChecks):
             "access": lambda: [self._store.transact(_access, Mode.READ)],
             "vacuum": lambda: self._store.transact(vacuum, Mode.READ),
             "notify queue": lambda: [self._store.transact(_notification_queue, Mode.READ)],
+            "driver": lambda: [_SLOW_DRIVER] if pq.__impl__ == "python" else [],
         }
 
 
