@@ -131,11 +131,9 @@ class Job(Struct, Generic[Args], eq=False):
 
     def progress(self, value: object) -> None:
         """Show any small JSON value in the job's record. This does not block."""
-        text = payloads.encode(value, "progress")
-        if len(text) > MAX_PROGRESS_BYTES:
-            raise InvalidInput(f"progress is {len(text):,} bytes of JSON: the limit is 4 KiB.")
+        text = progress_text(value)
         if self._run and self._context:
-            self._run.progress = text.decode()
+            self._run.progress = text
             self._context.on_progress()
 
     def complete(self, connection: object, *, result: object = UNSET) -> None:
@@ -154,6 +152,13 @@ class Job(Struct, Generic[Args], eq=False):
     @property
     def _token(self) -> int:
         return self._hosted()[0].lease.token
+
+
+def progress_text(value: object) -> str:
+    text = payloads.encode(value, "progress")
+    if len(text) > MAX_PROGRESS_BYTES:
+        raise InvalidInput(f"progress is {len(text):,} bytes of JSON: the limit is 4 KiB.")
+    return text.decode()
 
 
 def _result_text(result: object) -> str | None:

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 from pumphouse.engine import installation
 from pumphouse.errors import ConfigurationError, PumphouseError
 from pumphouse.job import Ended
-from pumphouse.model import claims, trace_headers
+from pumphouse.model import claims, tokens, trace_headers
 from pumphouse.model.attempts import Run, Verdict
 from pumphouse.model.jobs import DEFAULT_QUEUE
 from pumphouse.model.workers import PumpState
@@ -95,10 +95,11 @@ class HttpRunner:
         body = job.args.encode()
         request = (
             b"%bce-source: %b\r\nce-id: %d\r\nce-type: %b\r\nce-queue: %b\r\nce-attempt: %d\r\n"
-            b"%bContent-Length: %d\r\n\r\n%b"
+            b"ce-token: %b\r\n%bContent-Length: %d\r\n\r\n%b"
         ) % (
             *(self._head, self._source or await self._read_source(), job.id),
             *(_header_value(job.kind), _header_value(run.lease.queue), job.attempt),
+            tokens.FORMAT % (job.id, run.lease.token),
             _trace_headers(run),
             *(len(body), body),
         )
