@@ -139,7 +139,7 @@ REFUSED = [
     ({"priority": 1.5}, "priority"),
     ({"delay": -1}, "delay"),
     ({"delay": float("nan")}, "delay"),
-    ({"delay": "5s"}, "seconds or a timedelta"),
+    ({"delay": "5"}, "has no unit"),
     ({"run_at": datetime(2100, 1, 1)}, "no time zone"),
     ({"run_at": datetime.max.replace(tzinfo=UTC)}, "too far ahead"),
     ({"run_at": datetime.now(UTC), "delay": 1}, "both given"),

@@ -36,7 +36,7 @@ async def add_backlog(client, pump, count):
     await run_to_the_end(client, pump, count)
     client.enqueue_many([NewJob("old")] * count)
     pump.fail(*await pump.claim(count=count))
-    client.enqueue_many([NewJob("cancelled", delay=3600)] * count)
+    client.enqueue_many([NewJob("cancelled", delay=3600, tags={"old": "yes"})] * count)
     client.cancel_many(kind="cancelled")
 
     client.pause("paused")

@@ -118,6 +118,15 @@ async def enqueue_in_every_way(client, pump):
 
 
 @step
+async def tag_and_replace_jobs(client, pump):
+    replacing = {"coalesce_key": new_key(), "concurrency_key": new_key(), "on_duplicate": "replace"}
+    for _ in range(2):
+        client.enqueue("kind", tags={"old": new_key()}, **replacing)
+    client.enqueue_many([NewJob("kind", tags={"old": "yes"})] * 2)
+    pump.succeed(*await pump.claim())
+
+
+@step
 async def claim_under_each_setting(client, pump):
     client.pause("paused")
     assert await pump.claim("paused") == []

@@ -15,11 +15,11 @@ from pumphouse.client.async_client import AsyncClient
 from pumphouse.client.client import NO_ARGS, Client
 from pumphouse.errors import ConfigurationError, InvalidInput
 from pumphouse.job import Job
-from pumphouse.model import payloads, schedules, validation
+from pumphouse.model import payloads, schedules, validation, values
 from pumphouse.model.declarations import Codebase, Declarations
 from pumphouse.model.durations import Duration, positive_seconds
 from pumphouse.model.inserts import TypedJob
-from pumphouse.model.jobs import DEFAULT_QUEUE, JobOptions, NewJob
+from pumphouse.model.jobs import DEFAULT_QUEUE, HasKind, JobOptions, NewJob
 from pumphouse.model.payloads import PayloadType, annotations, decoders, records
 from pumphouse.model.retries import DEFAULT_POLICY, Policy
 from pumphouse.model.schedules import Schedule, ScheduleOptions
@@ -169,6 +169,8 @@ class App:
         retry_delay: Duration = DEFAULT_POLICY.retry_delay,
         retry_factor: float = DEFAULT_POLICY.retry_factor,
         process: bool = False,
+        expires: Duration | None = None,
+        on_failure: str | HasKind | None = None,
     ) -> Callable[[Callable[[Job[A]], R]], Handler[A, R]]:
         """Register a function for a kind of job. With `process`, it runs in a child process."""
         if callable(kind):
@@ -185,6 +187,10 @@ class App:
             queue=validation.name(queue, "queue"),
             priority=validation.integer(priority, "priority", -validation.MAX_INT),
         )
+        if expires is not None:
+            defaults["expires"] = positive_seconds(expires, "expires")
+        if on_failure is not None:
+            defaults["on_failure"] = values.KIND.check(on_failure, "on_failure")
 
         def register(function: Callable[[Job[A]], R]) -> Handler[A, R]:
             if validation.name(kind, "kind") in self.handlers:

@@ -69,6 +69,7 @@ def test_no_statement_calls_a_function_that_sql_server_2019_lacks():
         isjson isnull left len lower ltrim max min nchar newid nullif nvarchar object_id openjson
         patindex replace replicate round row_number schema_id serverproperty string_agg
         string_split substring sum sysutcdatetime try_cast varchar year
+        charindex string_escape
     """
     text = "\n".join(text for _, text in scripts())
     called = {name.lower() for name in re.findall(r"(?<![.\w])(\w+)\(", text)}

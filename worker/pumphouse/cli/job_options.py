@@ -40,7 +40,7 @@ def with_job_options(names: Iterable[str]) -> Callable[[Command], Command]:
 
 
 def _flag_name(option: Option) -> str:
-    return f"--{option.name.replace('_', '-')}"
+    return "--tag" if option.type is values.TAGS else f"--{option.name.replace('_', '-')}"
 
 
 def _flag(option: Option) -> inspect.Parameter:
@@ -49,7 +49,7 @@ def _flag(option: Option) -> inspect.Parameter:
     text = option.help
     if option.type is values.FLAG:
         kind = bool
-    elif option.type is values.JOB_IDS:
+    elif option.type in (values.JOB_IDS, values.TAGS):
         kind, text = list[str], f"{text} Can be repeated."
     elif option.default is not None:
         text = f"{text}  [default: {option.default}]"
@@ -63,6 +63,6 @@ def _flag(option: Option) -> inspect.Parameter:
 
 
 def _parsed(option: Option, given: str | list[str] | bool) -> object:
-    if isinstance(given, list):
+    if isinstance(given, list) and option.type is values.JOB_IDS:
         return [each for text in given for each in option.type.from_text(text, _flag_name(option))]
     return option.type.from_text(given, _flag_name(option))

@@ -5,7 +5,7 @@ from msgspec import Raw
 from pumphouse.engine import filtering
 from pumphouse.engine.transaction import transaction
 from pumphouse.errors import JobNotFound
-from pumphouse.model import payloads, trace_headers, validation
+from pumphouse.model import payloads, tags, trace_headers, validation
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.jobs import WAKE_SOURCES, JobFilter, JobRecord, LostResult, State, cause_of
 from pumphouse.model.validation import optional_moment
@@ -20,7 +20,8 @@ def _record(row: Row, is_raw: bool = False) -> JobRecord:
     (job_id, kind, queue, state, attempt, args, result, error, progress, precedence) = row[:10]
     (max_attempts, timeout, created_at, run_at, claimed_at, started_at, finished_at) = row[10:17]
     (worker, wake_source, cause, idempotency, coalesce, ordering, concurrency) = row[17:24]
-    traceparent, cancel_requested, unserved, tracestate = row[24:]
+    traceparent, cancel_requested, unserved, tracestate = row[24:28]
+    tag_text, on_failure, on_parent_failure, expires_at, scheduled_for = row[28:33]
     result_lost = error is not None and state == State.SUCCEEDED
     if is_raw:
         args, result = Raw(args), None if result in (None, "null") else Raw(result)
@@ -60,6 +61,11 @@ def _record(row: Row, is_raw: bool = False) -> JobRecord:
         tracestate=trace_headers.tracestate(tracestate),
         cancel_requested=bool(cancel_requested),
         unserved=bool(unserved) and state != State.RUNNING,
+        tags=tags.decode(tag_text),
+        on_failure=on_failure or None,
+        on_parent_failure=on_parent_failure,
+        expires_at=optional_moment(expires_at),
+        scheduled_for=optional_moment(scheduled_for),
     )
 
 

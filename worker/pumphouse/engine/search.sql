@@ -6,7 +6,7 @@ SELECT id, kind, queue, status, attempt,
     CASE WHEN handed_back_at > run_at THEN handed_back_at ELSE run_at END, claimed_at,
     CASE WHEN state = {running} THEN claimed_at END, NULL, worker, wake_source, NULL,
     idempotency_key, coalesce_key, ordering_key, concurrency_key, traceparent, cancel_requested,
-    unserved, tracestate
+    unserved, tracestate, tags, on_failure, on_parent_failure, expires_at, scheduled_for
 FROM {schema}.live_job {with seek}
 {if :id} WHERE id = :id
 {if :ids} WHERE id {in :ids}
@@ -19,8 +19,10 @@ SELECT id, kind, queue,
     {if :brief} NULL, NULL,
     error, progress, precedence, max_attempts, timeout, created_at, run_at, claimed_at, started_at,
     finished_at, worker, wake_source, wait_cause, idempotency_key, coalesce_key, ordering_key,
-    concurrency_key, traceparent, NULL, NULL, tracestate
-FROM {schema}.history
+    concurrency_key, traceparent, NULL, NULL, tracestate,
+    -- Release 0.1.0 does not copy `tags` to history.
+    COALESCE(tags, {tags_of h.id}), on_failure, on_parent_failure, expires_at, scheduled_for
+FROM {schema}.history h
 {if :id} WHERE id = :id
 {if :ids} {with seek} WHERE id {in :ids}
 

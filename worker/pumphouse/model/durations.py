@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pumphouse.errors import InvalidInput
 
-Duration = float | timedelta
+Duration = float | timedelta | str
 
 MICROSECONDS = 1_000_000
 MAX_SECONDS = 100 * 365 * 86_400
@@ -19,10 +19,14 @@ _RATE_UNITS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h"
 
 
 def seconds(value: Duration, what: str) -> float:
-    """Check a duration given in Python, as seconds or a timedelta."""
+    """Check a duration given in Python, as seconds, a timedelta or a text such as "5m"."""
+    if isinstance(value, str):
+        return parse_duration(value, what)
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if not isinstance(number, int | float) or isinstance(number, bool):
-        raise InvalidInput(f"{what} {value!r:.60} is not a duration: give seconds or a timedelta.")
+        raise InvalidInput(
+            f'{what} {value!r:.60} is not a duration: give seconds, a timedelta or text like "5m".'
+        )
     if not 0 <= number <= MAX_SECONDS:
         raise InvalidInput(f"{what} {value!r:.60} is out of range: give from 0 to 100 years.")
     return number

@@ -1,6 +1,7 @@
 """Checks new jobs and puts them in the form that stores insert."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from operator import attrgetter
@@ -10,13 +11,14 @@ from msgspec import Struct, defstruct, structs
 
 from pumphouse.errors import InvalidInput
 from pumphouse.model import payloads, trace_headers, validation
+from pumphouse.model.durations import microseconds
 from pumphouse.model.jobs import DEFAULT_QUEUE, JobOptions, NewJob
 from pumphouse.model.options import BY_NAME, OPTIONS
 
 MAX_PARENTS = 10_000
 MAX_BATCH_BYTES = 256 * 1024 * 1024
 # A program uses the same values of these again and again, so the result of checking them is cached.
-_REPEATING = frozenset(("queue", "priority", "delay", "max_attempts", "timeout", "retry_delay"))
+_REPEATING = {"queue", "priority", "delay", "max_attempts", "timeout", "retry_delay", "on_failure"}
 _CHUNK_JOBS, _CHUNK_BYTES = 5_000, 8 * 1024 * 1024
 
 
@@ -35,6 +37,11 @@ class Options(Struct, frozen=True, omit_defaults=True):
     coalesce_key: str | None = None
     ordering_key: str | None = None
     concurrency_key: str | None = None
+    on_duplicate: str | None = None  # None stands for "keep".
+    tags: str | None = None
+    expires: int | None = None  # This is a duration, from which the store computes `expires_at`.
+    expires_at: int | None = None
+    scheduled_for: int | None = None  # Only a schedule sets this.
     tracestate: str | None = None  # `InsertSet.set_trace` sets this for all of its jobs.
     parents: tuple[int, ...] = ()  # Each is an id, or -n for the nth job of this set (from 1).
 
@@ -48,9 +55,9 @@ CheckedOptions = cast(
     defstruct(
         "CheckedOptions",
         [
-            (name, Any, default)
-            for name, default, _ in _CHECKS
-            if name not in Options.__annotations__
+            (each.name, Any, each.default)
+            for each in _SCALAR_OPTIONS
+            if each.name not in Options.__annotations__
         ],
         bases=(Options,),
     ),
@@ -105,14 +112,34 @@ def options_of(job: NewJob) -> Options:
     for (name, default, check), value in zip(_CHECKS, _scalar_values(job), strict=True):
         if value is not default:
             checked[name] = check(value, name)
+    if isinstance(expires := checked.pop("expires", None), datetime):
+        checked["expires_at"] = validation.instant(expires, "expires")
+    elif expires:
+        checked["expires"] = microseconds(expires)
+    if job.on_duplicate == "replace" and not job.coalesce_key:
+        raise InvalidInput(
+            'on_duplicate "replace" needs a coalesce_key, to name the job to replace.'
+        )
+    if job.after_any_outcome and job.on_parent_failure:
+        raise InvalidInput(
+            "after_any_outcome and on_parent_failure are both given: give one of them."
+        )
     return CheckedOptions(kind, **checked)
 
 
-# Jobs with the same signature share their options, apart from an idempotency key. run_at is left
-# out, because two moments compare equal in the hour that a daylight-saving change repeats.
-_UNSHARED = ("args", "depends_on", "run_at", "idempotency_key")
+# Jobs with the same signature share their options, apart from an idempotency key.
+_UNSHARED = ("args", "depends_on", "idempotency_key", "run_at", "expires", "tags")
 _signature = attrgetter(*(name for name in NewJob.__struct_fields__ if name not in _UNSHARED))
 _checked_key = BY_NAME["idempotency_key"].type.check
+
+
+def _full_signature(job: NewJob) -> object:
+    # Two different times compare equal in the hour that a daylight-saving change repeats.
+    if job.run_at is not None or isinstance(job.expires, datetime):
+        return object()
+    if isinstance(job.tags, dict):
+        return _signature(job), job.expires, tuple(job.tags.items())
+    return (_signature(job), job.expires) if job.tags is None else object()
 
 
 def of_jobs(
@@ -130,7 +157,7 @@ def of_one(
     """As `of_jobs`, but options that a program repeats are checked only the first time."""
     if _REPEATING.issuperset(options):
         try:
-            checked = _checked(kind, **options)
+            checked = _checked(kind, **cast("dict[str, Any]", options))
         except TypeError:  # A value is unhashable, and `of_jobs` will say which.
             pass
         else:
@@ -183,7 +210,8 @@ def _added_to(insert_set: InsertSet, jobs: Iterable[NewJob], first: int = 0) -> 
         try:
             if not isinstance(job, NewJob):
                 raise InvalidInput(f"a {type(job).__name__} is not a NewJob.")
-            signature = _signature(job) if job.run_at is None else position
+            is_plain = job.run_at is None and job.expires is None and job.tags is None
+            signature = _signature(job) if is_plain else _full_signature(job)
             try:
                 index = known.get(signature)
             except TypeError:  # The option is unhashable, and options_of will say which.

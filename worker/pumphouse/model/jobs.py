@@ -1,9 +1,9 @@
 """What callers hand in to make a job, and what they read back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple, NoReturn, TypedDict
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, TypedDict
 
 from msgspec import Struct
 
@@ -95,6 +95,17 @@ def cause_of(code: int | None) -> Cause | None:
     return _CAUSES.get(code)
 
 
+class HasKind(Protocol):
+    """A `Handler`, where it stands for its kind."""
+
+    @property
+    def kind(self) -> str: ...
+
+
+OnParentFailure = Literal["block", "cancel"]
+OnDuplicate = Literal["keep", "replace"]
+
+
 class JobOptions(TypedDict, total=False):
     """The options of `enqueue`, which are the fields of `NewJob` after `args`."""
 
@@ -111,6 +122,11 @@ class JobOptions(TypedDict, total=False):
     concurrency_key: str | None
     depends_on: "Sequence[int | NewJob]"
     after_any_outcome: bool
+    on_parent_failure: OnParentFailure | None
+    on_duplicate: OnDuplicate
+    on_failure: str | HasKind | None
+    expires: Duration | datetime | None
+    tags: Mapping[str, str] | None
 
 
 class NewJob(Struct, eq=False):
@@ -131,6 +147,11 @@ class NewJob(Struct, eq=False):
     concurrency_key: str | None = None
     depends_on: "Sequence[int | NewJob]" = ()
     after_any_outcome: bool = False
+    on_parent_failure: OnParentFailure | None = None
+    on_duplicate: OnDuplicate = "keep"
+    on_failure: str | HasKind | None = None
+    expires: Duration | datetime | None = None
+    tags: Mapping[str, str] | None = None
 
 
 class LostResult:
@@ -175,6 +196,11 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     tracestate: str | None
     cancel_requested: bool
     unserved: bool  # The last worker that claimed it had no handler for its kind.
+    tags: dict[str, str]
+    on_failure: str | None
+    on_parent_failure: OnParentFailure | None
+    expires_at: datetime | None
+    scheduled_for: datetime | None  # This is the tick, if a schedule made the job.
 
 
 class Attempt(Struct, frozen=True, kw_only=True):

@@ -20,6 +20,10 @@ class Option(NamedTuple):
     has_column: bool = True  # Whether `job` and `history` keep it, as it is, under its name.
     kept_on_retry: bool = True  # Whether a job that is retried by hand still has it.
 
+    @property
+    def stored_default(self) -> object:
+        return None if self.default is None else self.type.check(self.default, self.name)
+
 
 OPTIONS = (
     Option("queue", values.NAME, "The job's queue.", DEFAULT_QUEUE),
@@ -45,5 +49,17 @@ OPTIONS = (
     ),
     Option("depends_on", values.JOB_IDS, "Jobs that must succeed first.", (), has_column=False),
     Option("after_any_outcome", values.FLAG, "Run once those have ended in any way.", False),
+    Option("on_parent_failure", values.ON_PARENT_FAILURE, "Whether to wait if one of those fails."),
+    Option(
+        "on_duplicate",
+        values.ON_DUPLICATE,
+        "Whether a job with the coalesce key takes the new args and run time.",
+        "keep",
+        has_column=False,
+    ),
+    Option("on_failure", values.KIND, "A job to enqueue if this one ends without success."),
+    # The column is `expires_at`.
+    Option("expires", values.DEADLINE, "Cancel it unless it starts by then.", has_column=False),
+    Option("tags", values.TAGS, "A label to find it by."),
 )
 BY_NAME = {option.name: option for option in OPTIONS}

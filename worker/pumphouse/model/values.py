@@ -3,13 +3,14 @@
 Each function also takes `what`, the name under which the user gave the value, for its errors.
 """
 
+import re
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from pumphouse.errors import InvalidInput
-from pumphouse.model import validation
+from pumphouse.model import tags, validation
 from pumphouse.model.durations import microseconds, parse_duration, positive_seconds, seconds
 
 Convert = Callable[[Any, str], Any]
@@ -25,6 +26,7 @@ class ValueType(NamedTuple):
     check: Convert  # This turns the Python value into the stored one.
     from_text: Convert = _unchanged  # This and `from_json` return the Python value.
     from_json: Convert = _unchanged
+    choices: tuple[str, ...] = ()
 
 
 def parse_integer(text: str, what: str) -> int:
@@ -63,8 +65,16 @@ def _integer_from_json(value: Any, what: str) -> Any:
     return value
 
 
-def _duration_from_json(value: Any, what: str) -> Any:
-    return parse_duration(value, what) if isinstance(value, str) else value
+def _deadline(value: Any, what: str) -> datetime | float:
+    """A time, or a duration in seconds. Either may be given as text."""
+    if isinstance(value, str) and re.match(r"\s*[0-9]{4}-", value):
+        return parse_time(value, what)
+    return value if isinstance(value, datetime) else positive_seconds(value, what)
+
+
+def _kind(value: Any, what: str) -> str:
+    """A `Handler` stands for its kind."""
+    return validation.name(getattr(value, "kind", value), what)
 
 
 def _flag(value: Any, what: str) -> bool:
@@ -83,7 +93,7 @@ def _duration(check: Callable[[Any, str], float]) -> ValueType:
     def in_microseconds(value: Any, what: str) -> int:
         return microseconds(check(value, what))
 
-    return ValueType("DURATION", "bigint", in_microseconds, parse_duration, _duration_from_json)
+    return ValueType("DURATION", "bigint", in_microseconds, parse_duration)
 
 
 def _integer(least: int) -> ValueType:
@@ -91,6 +101,16 @@ def _integer(least: int) -> ValueType:
     return ValueType("N", "integer", check, parse_integer, _integer_from_json)
 
 
+def _choice(*choices: str) -> ValueType:
+    def check(value: Any, what: str) -> str:
+        if value not in choices:
+            raise InvalidInput(f"{what} {value!r:.40} is unknown: use {' or '.join(choices)}.")
+        return str.__str__(value)
+
+    return ValueType("|".join(choices), "name", check, choices=choices)
+
+
+KIND = ValueType("KIND", "name", _kind)
 NAME = ValueType("NAME", "name", validation.name)
 KEY = ValueType("KEY", "key", partial(validation.name, limit=validation.MAX_KEY))
 INTEGER = _integer(least=-validation.MAX_INT)
@@ -98,7 +118,12 @@ COUNT = _integer(least=1)
 DELAY = _duration(seconds)
 DURATION = _duration(positive_seconds)
 TIME = ValueType("TIME", "bigint", validation.instant, parse_time, parse_time)
+# `options_of` stores a time as `expires_at`, and a duration as `expires`.
+DEADLINE = ValueType("DURATION|TIME", "bigint", _deadline, _deadline)
 FLAG = ValueType("", "flag", _flag)
+TAGS = ValueType("NAME=VALUE", "text", tags.encode, tags.parse)
+ON_PARENT_FAILURE = _choice("block", "cancel")
+ON_DUPLICATE = _choice("keep", "replace")
 # This is checked with its `traceparent`, by `InsertSet.set_trace`.
 TRACESTATE = ValueType("TEXT", "text", _unchanged)
 # Ids are checked with the rest of their `InsertSet`, since they may name its other jobs.

@@ -161,11 +161,41 @@ components:
           description: Run once the jobs in depends_on have ended, however they did.
           type: [boolean, "null"]
           default: false
+        on_parent_failure:
+          description: Whether it stays blocked when a job in depends_on fails. Not with after_any_outcome.
+          enum: [block, cancel, null]
+        on_duplicate:
+          description: >-
+            With replace, which needs a coalesce_key, the waiting job takes the new args, run time,
+            expiry and tags.
+          enum: [keep, replace, null]
+          default: keep
+        on_failure:
+          description: The kind of job to enqueue if this one ends without success.
+          anyOf: [{$ref: "#/components/schemas/Name"}, {type: "null"}]
+        expires:
+          description: It is cancelled unless it starts within this duration, or by this time.
+          anyOf: [{$ref: "#/components/schemas/Duration"}, {type: string, format: date-time}]
+        tags:
+          description: Labels to find it by. A name has no "=".
+          type: [object, "null"]
+          maxProperties: 10
+          propertyNames: {maxLength: 128, pattern: '^[^=\x00-\x1f\x7f]*[^=\x00-\x20\x7f]$'}
+          additionalProperties: {type: string, minLength: 1, maxLength: 255, pattern: *text}
       not:
-        required: [delay, run_at]
-        properties:
-          delay: {not: {enum: [0, null]}}
-          run_at: {type: string}
+        anyOf:
+          - required: [delay, run_at]
+            properties:
+              delay: {not: {enum: [0, null]}}
+              run_at: {type: string}
+          - required: [after_any_outcome, on_parent_failure]
+            properties:
+              after_any_outcome: {const: true}
+              on_parent_failure: {type: string}
+          - required: [on_duplicate]
+            properties:
+              on_duplicate: {const: replace}
+              coalesce_key: {type: "null"}
     Enqueued:
       type: object
       required: [id]
@@ -203,6 +233,11 @@ components:
         tracestate: {type: [string, "null"]}
         cancel_requested: {type: boolean}
         unserved: {type: boolean, description: The last worker to claim it did not know its kind.}
+        tags: {type: object, additionalProperties: {type: string}}
+        on_failure: {type: [string, "null"]}
+        on_parent_failure: {enum: [block, cancel, null]}
+        expires_at: {type: [string, "null"], format: date-time}
+        scheduled_for: {type: [string, "null"], format: date-time, description: A schedule's tick.}
     Error:
       type: object
       required: [error]

@@ -11,6 +11,7 @@ from pumphouse.model import (
     inserts,
     payloads,
     states,
+    tags,
     trace_headers,
     validation,
     values,
@@ -25,8 +26,15 @@ Macro = str | int | float | Callable[[str], str]
 # The SQL treats `tracestate` as an option, so that it reaches functions whose signatures are fixed.
 _FIRST_RELEASE = list(BY_NAME).index("after_any_outcome") + 1
 _TRACESTATE = Option("tracestate", values.TRACESTATE, "The state of the job's trace.")
-_FIRST_OPTIONS, _LATER_OPTIONS = OPTIONS[:_FIRST_RELEASE], (_TRACESTATE, *OPTIONS[_FIRST_RELEASE:])
-SQL_OPTIONS = (*_FIRST_OPTIONS, *_LATER_OPTIONS)
+# A parameter has one type, so in SQL `expires` is a duration and `expires_at` is a time.
+_EXPIRES_AT = Option(
+    "expires_at", values.TIME, "The time at which it expires.", kept_on_retry=False
+)
+_SCHEDULED_FOR = Option("scheduled_for", values.TIME, "The tick of a schedule's job.")
+_FIRST_OPTIONS = OPTIONS[:_FIRST_RELEASE]
+_LATER_OPTIONS = (_TRACESTATE, _EXPIRES_AT, *OPTIONS[_FIRST_RELEASE:])
+PARAMETERS = (*_FIRST_OPTIONS, *_LATER_OPTIONS)  # These are the options of the public `enqueue`.
+SQL_OPTIONS = (*PARAMETERS, _SCHEDULED_FOR)
 COLUMN_OPTIONS = [option for option in SQL_OPTIONS if option.has_column]
 SCALAR_OPTIONS = [option for option in SQL_OPTIONS if option.name != "depends_on"]
 
@@ -34,10 +42,6 @@ SCALAR_OPTIONS = [option for option in SQL_OPTIONS if option.name != "depends_on
 def _for_each(options: Iterable[Option], pattern: str) -> str:
     """A list that repeats the pattern for each option, with the option's name for each star."""
     return ", ".join((pattern or "*").replace("*", option.name) for option in options)
-
-
-def stored_default(option: Option) -> object:
-    return option.type.check(option.default, option.name)
 
 
 def enqueue_parameters(declare: Callable[[Option], str]) -> dict[str, Macro]:
@@ -93,6 +97,7 @@ COMMON_MACROS: dict[str, Macro] = {
     "max.args_mib": payloads.MAX_BYTES // 2**20,
     "max.args_depth": payloads.MAX_DEPTH,
     "max.tracestate": trace_headers.MAX_TRACESTATE_GIVEN,
+    "max.tags": tags.MAX_TAGS,
     "max.parents": inserts.MAX_PARENTS,
     "max.parents_in_words": f"{inserts.MAX_PARENTS:,}",
     "options": partial(_for_each, COLUMN_OPTIONS),

@@ -23,15 +23,27 @@ class _Parameter(NamedTuple):
     checked: str  # This expression gives the stored value, or raises an error.
 
 
+def _choice(value_type: values.ValueType) -> _Parameter:
+    default, other = value_type.choices
+    return _Parameter("text", f"{{schema}}.checked_choice($name, '$name', '{default}', '{other}')")
+
+
+_NAME = _Parameter("text", "{schema}.checked_name($name, '$name', {max.name})")
+_DURATION = _Parameter("interval", "{schema}.checked_duration($name, '$name', '1 ms')")
 _PARAMETERS = {
-    values.NAME: _Parameter("text", "{schema}.checked_name($name, '$name', {max.name})"),
+    values.NAME: _NAME,
+    values.KIND: _NAME,
     values.KEY: _Parameter("text", "{schema}.checked_name($name, '$name', {max.key})"),
     values.INTEGER: _Parameter(
         "integer", "{schema}.checked_integer($name, '$name', -{max.integer})"
     ),
     values.COUNT: _Parameter("integer", "{schema}.checked_integer($name, '$name', 1)"),
     values.DELAY: _Parameter("interval", "{schema}.checked_duration($name, '$name', '0')"),
-    values.DURATION: _Parameter("interval", "{schema}.checked_duration($name, '$name', '1 ms')"),
+    values.DURATION: _DURATION,
+    values.DEADLINE: _DURATION,
+    values.TAGS: _Parameter("jsonb", "{schema}.checked_tags($name)"),
+    values.ON_DUPLICATE: _choice(values.ON_DUPLICATE),
+    values.ON_PARENT_FAILURE: _choice(values.ON_PARENT_FAILURE),
     values.TIME: _Parameter("timestamptz", "{schema}.checked_time($name, '$name')"),
     values.FLAG: _Parameter("boolean", "$name"),
     # Its members are checked when it is read.
@@ -61,6 +73,8 @@ def _parameter(option: Option) -> str:
 
 
 def _checked(option: Option) -> str:
+    if option not in macros.PARAMETERS:
+        return "NULL"
     return Template(_PARAMETERS[option.type].checked).substitute(name=option.name)
 
 
@@ -71,8 +85,10 @@ def _field(option: Option) -> str:
 def _column_value(option: Option, record: str) -> str:
     """A producer leaves out an option that has its default, or that its release does not know."""
     value = f"{record}.{option.name}"
-    if option.default is not None:
-        value = f"coalesce({value}, {_literal(macros.stored_default(option))})"
+    if option.name == "expires_at":
+        return f"coalesce({value}, now + {record}.expires)"
+    if option.stored_default is not None:
+        value = f"coalesce({value}, {_literal(option.stored_default)})"
     return f"{value}::int" if option.type.stored_as == "flag" else value
 
 
@@ -104,6 +120,12 @@ _MACROS: dict[str, macros.Macro] = {
         FROM unnest(CAST(:ids AS bigint[])) listed
     ))""",
     "limit": "LIMIT %s",
+    # With an equality the planner would drop the ORDER BY, and could then walk the primary key.
+    "tags_of": """(
+        SELECT CAST(json_object_agg(name, value) AS text) FROM (
+            SELECT name, value FROM {schema}.tag WHERE job_id BETWEEN %s AND %s ORDER BY job_id
+        ) tags_of_job
+    )""",
     "for lock": "FOR NO KEY UPDATE",
     "for skip": "FOR UPDATE SKIP LOCKED",
     "for touch": "FOR NO KEY UPDATE SKIP LOCKED",

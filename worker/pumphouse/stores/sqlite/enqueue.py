@@ -1,6 +1,9 @@
 """Inserts an `InsertSet`, on the store's own connection or the caller's."""
 
 import time
+from typing import Any
+
+from msgspec import structs
 
 from pumphouse.model.inserts import InsertSet, Options, unknown_parent
 from pumphouse.model.states import StoredState
@@ -26,15 +29,20 @@ def insert_batch(dialect: Dialect, insert_set: InsertSet) -> Steps[list[int]]:
     ids = list(range(last_id - len(insert_set.args) + 1, last_id + 1))
     now = time.time_ns() // 1000
 
+    def values_of(options: Options) -> dict[str, Any]:
+        values = structs.asdict(options)
+        if options.expires:
+            values["expires_at"] = now + options.expires
+        return values | {"now": now, "due": max(options.run_at or 0, now + options.delay)}
+
     def insert(options: Options, first: int, end: int) -> Steps[None]:
-        due = max(options.run_at or 0, now + options.delay)
+        values = values_of(options)
         if options.ordering_key or options.parents:
             state = StoredState.BLOCKED
-        elif due > now:
+        elif values["due"] > now:
             state = StoredState.SCHEDULED
         else:
             state = StoredState.AWAITING_KEY_SLOT if options.concurrency_key else StoredState.READY
-        values = {name: getattr(options, name) for name in options.__struct_fields__}
         # Each job's args are sent as a JSON string, so that json_each returns them as written.
         quoted = b'","'.join(
             [
@@ -42,15 +50,22 @@ def insert_batch(dialect: Dialect, insert_set: InsertSet) -> Steps[list[int]]:
                 for args in insert_set.args[first:end]
             ]
         )
-        values |= {"first_id": ids[first], "due": due, "now": now, "state": state}
+        values |= {"first_id": ids[first], "state": state}
         values |= {"traceparent": insert_set.traceparent, "linked": insert_set.linked}
         yield from run(_sql.insert_jobs, **values, all_args=f'["{quoted.decode()}"]')
+        if options.tags:
+            yield from run(_sql.insert_tags, ids=ids[first:end], tags=options.tags)
         if options.parents:
             parents = [ids[-n - 1] if n < 0 else n for n in options.parents]
             yield from run(_sql.insert_dependencies, **{**values, "parents": parents})
             yield from run(_sql.review_job, **values)
         elif options.ordering_key or options.concurrency_key:
             yield from run(_sql.review_keys, **values)
+
+    def replace(options: Options, n: int) -> Steps[None]:
+        values = values_of(options) | {"id": ids[n], "args": insert_set.args[n].decode()}
+        for statement in (_sql.replace, _sql.forget_tags, _sql.insert_tags, _sql.review_replaced):
+            yield from run(statement, **values, ids=[ids[n]])
 
     def insert_unless_known(options: Options, n: int) -> Steps[None]:
         keys = {"kind": options.kind, "idempotency_key": options.idempotency_key}
@@ -61,6 +76,8 @@ def insert_batch(dialect: Dialect, insert_set: InsertSet) -> Steps[list[int]]:
             known := (yield from run(_sql.unstarted, kind=options.kind, key=options.coalesce_key))
         ):
             ids[n] = known[0][0]
+            if options.on_duplicate == "replace":
+                yield from replace(options, n)
         else:
             yield from insert(options, n, n + 1)
         if options.idempotency_key:

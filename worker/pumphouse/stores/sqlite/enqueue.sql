@@ -29,6 +29,25 @@ SELECT :first_id + key, :due, :now, -:priority, :state, :linked, :kind, value, :
     {options :*}
 FROM json_each(:all_args)
 
+-- name: insert_tags
+INSERT OR IGNORE INTO {schema}.tag (name, value, job_id)
+SELECT t.key, t.value, j.value FROM json_each(:ids) j, json_each(:tags) t
+
+-- name: replace
+-- PostgreSQL's `replace_job` explains this.
+UPDATE {schema}.job SET args = :args, tags = :tags, delay = :delay, expires_at = :expires_at,
+    run_at = CASE WHEN :due > :now THEN :due ELSE min(run_at, :due) END,
+    state = CASE WHEN :due > :now AND state <> {blocked} THEN {scheduled} ELSE state END
+WHERE id = :id
+
+-- name: forget_tags
+DELETE FROM {schema}.tag WHERE job_id = :id
+
+-- name: review_replaced
+INSERT INTO {schema}.review (queue, ordering_key, concurrency_key, opened_at)
+SELECT queue, ordering_key, concurrency_key, :now FROM {schema}.job
+WHERE id = :id AND concurrency_key IS NOT NULL
+
 -- name: insert_dependencies
 INSERT OR IGNORE INTO {schema}.dependency (parent_id, child_id, outcome, queue)
 SELECT value, :first_id, COALESCE(

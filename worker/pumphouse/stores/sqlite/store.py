@@ -46,6 +46,8 @@ _sql = Statements(__file__)
 _MACROS = {
     "in": "IN (SELECT value FROM json_each(%s))",
     "limit": "LIMIT %s",
+    "tags_of": "(SELECT NULLIF(json_group_object(t.name, t.value), '{}') FROM {schema}.tag t"
+    " WHERE t.job_id = %s)",
 }
 _TRANSIENT_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 _SCHEMA_LOCK_SECONDS = 2  # The wait is short, since the caller itself may hold the lock.

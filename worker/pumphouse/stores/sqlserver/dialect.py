@@ -13,6 +13,12 @@ _MACROS = {
     "in": "IN (SELECT CAST(value AS bigint) FROM OPENJSON(%s))",
     "limit": "OFFSET 0 ROWS FETCH NEXT %s ROWS ONLY",
     "recursive": "",
+    "tags_of": """(
+        SELECT N'{' + STRING_AGG(CAST(CONCAT(
+            N'"', STRING_ESCAPE(t.name, 'json'), N'":"', STRING_ESCAPE(t.value, 'json'), N'"'
+        ) AS nvarchar(max)), N',') + N'}' COLLATE DATABASE_DEFAULT
+        FROM {schema}.tag t {with dirty_seek} WHERE t.job_id = %s
+    )""",
     # These hints mean the same with READ_COMMITTED_SNAPSHOT on and off.
     "with lock": "WITH (UPDLOCK, ROWLOCK, FORCESEEK)",
     "with skip": "WITH (UPDLOCK, ROWLOCK, FORCESEEK, READPAST)",

@@ -4,7 +4,7 @@ from string import Template
 from typing import NamedTuple
 
 from pumphouse.model import values
-from pumphouse.model.options import OPTIONS, Option
+from pumphouse.model.options import Option
 from pumphouse.stores import macros
 
 
@@ -26,11 +26,17 @@ def _duration(shortest: float, in_words: str) -> _Parameter:
     return _Parameter("float", check, "ROUND(@$name * 1000000, 0)")
 
 
+def _choice(value_type: values.ValueType) -> _Parameter:
+    default, other = value_type.choices
+    check = _refuse(f"@$name {{exact}} NOT IN (N'{default}', N'{other}')", f"{default} or {other}")
+    return _Parameter("nvarchar(max)", check)
+
+
 # Text has no length here, because a longer value would be cut to fit without an error.
+_NAME = _Parameter("nvarchar(max)", "EXEC {schema}.check_name @$name, N'$name', {max.name};")
 _PARAMETERS = {
-    values.NAME: _Parameter(
-        "nvarchar(max)", "EXEC {schema}.check_name @$name, N'$name', {max.name};"
-    ),
+    values.NAME: _NAME,
+    values.KIND: _NAME,
     values.KEY: _Parameter(
         "nvarchar(max)", "EXEC {schema}.check_name @$name, N'$name', {max.key};"
     ),
@@ -38,6 +44,12 @@ _PARAMETERS = {
     values.COUNT: _Parameter("int", _refuse("@$name < 1", "1 or more")),
     values.DELAY: _duration(0, "0"),
     values.DURATION: _duration(0.001, "a millisecond"),
+    values.DEADLINE: _duration(0.001, "a millisecond"),
+    values.TAGS: _Parameter(
+        "nvarchar(max)", "IF @$name IS NOT NULL EXEC {schema}.check_tags @$name OUTPUT;"
+    ),
+    values.ON_DUPLICATE: _choice(values.ON_DUPLICATE),
+    values.ON_PARENT_FAILURE: _choice(values.ON_PARENT_FAILURE),
     values.TIME: _Parameter(
         "datetimeoffset",
         _refuse("YEAR(@$name) = {max.calendar_year}", "before the year {max.calendar_year}"),
@@ -64,9 +76,9 @@ def _literal(value: object) -> str:
 
 
 def _or_default(value: str, option: Option) -> str:
-    if option.default is None:
+    if option.stored_default is None:
         return value
-    return f"ISNULL({value}, {_literal(macros.stored_default(option))})"
+    return f"ISNULL({value}, {_literal(option.stored_default)})"
 
 
 def _is_text(option: Option) -> bool:
@@ -83,6 +95,8 @@ def _check(option: Option) -> str:
 
 def _stored_variable(option: Option) -> str:
     value = Template(_PARAMETERS[option.type].stored).substitute(name=option.name)
+    if option not in macros.PARAMETERS:
+        value = "NULL"
     return f"@stored_{option.name} {_TYPES[option.type.stored_as]} = {_or_default(value, option)}"
 
 
@@ -102,6 +116,8 @@ def _json_field(option: Option) -> str:
 
 def _json_value(option: Option) -> str:
     field = f"j.{option.name}"
+    if option.name == "expires_at":
+        return f"ISNULL({field}, @now + j.expires)"
     value = f"(SELECT body FROM @line WHERE n = {field})" if _is_text(option) else field
     return _or_default(value, option)  # A producer leaves out what its release does not know.
 
@@ -109,7 +125,7 @@ def _json_value(option: Option) -> str:
 OPTION_MACROS: dict[str, macros.Macro] = {
     # These are for `enqueue`.
     **macros.enqueue_parameters(_parameter),
-    "option_checks": "\n".join(filter(None, map(_check, OPTIONS))),
+    "option_checks": "\n".join(filter(None, map(_check, macros.PARAMETERS))),
     "stored_option_variables": ",\n".join(map(_stored_variable, macros.SCALAR_OPTIONS)),
     # These are for `insert_job` and `add_jobs`, and have the same order as {options}.
     "option_variables": ",\n".join(map(_variable, macros.COLUMN_OPTIONS)),

@@ -35,6 +35,45 @@ BEGIN
     );
 END $$;
 
+-- name: add_tags
+CREATE OR REPLACE FUNCTION {schema}.add_tags(tagged_id bigint, tags text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO {schema}.tag SELECT key, value, tagged_id FROM json_each_text(tags::json)
+    ON CONFLICT DO NOTHING;
+END $$;
+
+-- name: replace_job
+-- Gives the job that waits under the coalesce key the new args, run time, expiry and tags. Returns
+-- its id, or NULL if a claim took it first. A job that was due and still is keeps its place, or a
+-- stream of replacements would hold it at the back of its queue.
+CREATE OR REPLACE FUNCTION {schema}.replace_job_v{version}(
+    o {schema}.options_v{version}, new_args text, now bigint, due bigint
+) RETURNS bigint LANGUAGE plpgsql {planner_settings} AS $$
+DECLARE
+    waiting record;
+BEGIN
+    SELECT id, queue, tags, ordering_key, concurrency_key INTO waiting FROM {schema}.job
+    WHERE kind = o.kind AND coalesce_key = o.coalesce_key AND claimed_at IS NULL
+    FOR NO KEY UPDATE;
+    IF NOT FOUND THEN RETURN NULL; END IF;
+    UPDATE {schema}.job SET args = new_args, tags = o.tags, delay = o.delay,
+        expires_at = coalesce(o.expires_at, now + o.expires),
+        run_at = CASE WHEN due > now THEN due ELSE least(run_at, due) END,
+        state = CASE WHEN due > now AND state <> {blocked} THEN {scheduled} ELSE state END
+    WHERE id = waiting.id;
+    IF waiting.tags IS DISTINCT FROM o.tags THEN
+        DELETE FROM {schema}.tag WHERE job_id = waiting.id;
+        PERFORM {schema}.add_tags(waiting.id, o.tags);
+    END IF;
+    -- The job may have given up a slot of its key, or been passed over while it was locked.
+    IF coalesce(waiting.ordering_key, waiting.concurrency_key) IS NOT NULL THEN
+        INSERT INTO {schema}.review (queue, ordering_key, concurrency_key)
+        VALUES (waiting.queue, waiting.ordering_key, waiting.concurrency_key);
+    END IF;
+    RETURN waiting.id;
+END $$;
+
 -- name: insert_job
 -- Inserts one job with any options. Returns `new_id`, or the id of the job that it duplicates.
 CREATE OR REPLACE FUNCTION {schema}.insert_job_v{version}(
@@ -69,10 +108,14 @@ BEGIN
         DO NOTHING;
         EXIT WHEN FOUND;
         -- The lock keeps claims off the other job until this transaction has ended.
-        SELECT id INTO other FROM {schema}.job
-        WHERE kind = o.kind AND coalesce_key = o.coalesce_key AND claimed_at IS NULL
-        FOR KEY SHARE;
-        IF FOUND THEN
+        IF o.on_duplicate IS DISTINCT FROM 'replace' THEN
+            SELECT id INTO other FROM {schema}.job
+            WHERE kind = o.kind AND coalesce_key = o.coalesce_key AND claimed_at IS NULL
+            FOR KEY SHARE;
+        ELSE
+            other := {schema}.replace_job_v{version}(o, new_args, now, due);
+        END IF;
+        IF other IS NOT NULL THEN
             UPDATE {schema}.inbox SET job_id = other
             WHERE kind = o.kind AND idempotency_key = o.idempotency_key;
             INSERT INTO {schema}.deferred_hint
@@ -81,6 +124,7 @@ BEGIN
         END IF;
     END LOOP;
 
+    IF o.tags IS NOT NULL THEN PERFORM {schema}.add_tags(new_id, o.tags); END IF;
     IF o.parents IS NOT NULL THEN
         -- Pruning cannot see this child before the commit, and could delete a parent. It can
         -- see this lock, whose key gives the minute in which the transaction began.
@@ -176,6 +220,7 @@ DECLARE
     has_keys boolean;
     has_relations boolean; -- Some job may have to do with one that is stored already.
     has_parents boolean;
+    has_tags boolean;
     missing bigint;
     n integer;
     job_options {schema}.options_v{version};
@@ -201,8 +246,8 @@ BEGIN
     );
     SELECT array_agg(DISTINCT queue), bool_or(coalesce(ordering_key, concurrency_key) IS NOT NULL),
         bool_or(coalesce(idempotency_key, coalesce_key) IS NOT NULL OR 0 < ANY (parents)),
-        bool_or(parents IS NOT NULL)
-    INTO queues, has_keys, has_relations, has_parents FROM unnest(options);
+        bool_or(parents IS NOT NULL), bool_or(tags IS NOT NULL)
+    INTO queues, has_keys, has_relations, has_parents, has_tags FROM unnest(options);
     IF has_keys THEN
         PERFORM pg_advisory_xact_lock_shared({schema}.ordering_lock(ordering_key))
         FROM unnest(options);
@@ -271,6 +316,15 @@ BEGIN
                 unnest(lines[2:]) AS key, string_to_table(all_args, E'\n') AS args
         ) j, LATERAL (SELECT (j.o).*) o
         WHERE j.holder IS NULL OR j.holder = j.id;
+        IF has_tags THEN
+            INSERT INTO {schema}.tag
+            SELECT t.key, t.value, j.id FROM (
+                SELECT unnest(ids) AS id, (options[unnest(indexes) + 1]).tags,
+                    unnest(holders) AS holder
+            ) j, json_each_text(j.tags::json) t
+            WHERE j.holder IS NULL OR j.holder = j.id
+            ON CONFLICT DO NOTHING;
+        END IF;
         ids := coalesce(holders, ids);
         -- No parent can end before this commit, so they are watched at once and need no review.
         IF has_parents THEN

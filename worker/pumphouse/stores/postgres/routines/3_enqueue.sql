@@ -67,6 +67,37 @@ BEGIN
     );
 END $$;
 
+-- name: checked_choice
+CREATE OR REPLACE FUNCTION {schema}.checked_choice(value text, what text, usual text, other text)
+RETURNS text LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    IF value NOT IN (usual, other) THEN
+        RAISE invalid_parameter_value
+        USING MESSAGE = format('%s %L is unknown: use %s or %s.', what, left(value, 40), usual, other);
+    END IF;
+    RETURN value;
+END $$;
+
+-- name: checked_tags
+CREATE OR REPLACE FUNCTION {schema}.checked_tags(tags jsonb)
+RETURNS text LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    IF jsonb_typeof(tags) = 'object' THEN
+        IF (
+            SELECT count(*) <= {max.tags} AND bool_and(
+                strpos({schema}.checked_name(key, 'A tag''s name', {max.name}), '=') = 0
+                AND {schema}.checked_name(tags ->> key, 'A tag''s value', {max.key}) IS NOT NULL
+                AND jsonb_typeof(value) = 'string'
+            ) IS NOT FALSE
+            FROM jsonb_each(tags)
+        ) THEN RETURN nullif(tags::text, '{}'); END IF;
+    END IF;
+    RAISE invalid_parameter_value USING MESSAGE = format(
+        'tags %s is not allowed: give a JSON object of up to {max.tags} strings, such as'
+        ' {"customer": "42"}, with no "=" in a name.', left(tags::text, 60)
+    );
+END $$;
+
 -- name: enqueue
 -- `args` may be json, jsonb or text. The function runs as its owner, so a producer needs no rights
 -- on the tables. migrations/after.sql keeps its grants when it gains a parameter.
@@ -88,6 +119,12 @@ BEGIN
                 ' store the data elsewhere and pass a reference.'
         WHEN delay <> '0' AND run_at IS NOT NULL
             THEN 'delay and run_at are both given: give one of them.'
+        WHEN expires IS NOT NULL AND expires_at IS NOT NULL
+            THEN 'expires and expires_at are both given: give one of them.'
+        WHEN on_duplicate = 'replace' AND coalesce_key IS NULL
+            THEN 'on_duplicate "replace" needs a coalesce_key, to name the job to replace.'
+        WHEN after_any_outcome AND on_parent_failure IS NOT NULL
+            THEN 'after_any_outcome and on_parent_failure are both given: give one of them.'
         WHEN cardinality(parents) > {max.parents}
             THEN 'depends_on names over {max.parents_in_words} jobs.'
     END;

@@ -85,7 +85,7 @@ END;
 {create} PROCEDURE {schema}.insert_job_v{version}
     @id bigint OUTPUT, @kind nvarchar(256), @args nvarchar(max), @priority int, @now bigint,
     @due bigint, @parents nvarchar(max), @traceparent nvarchar(55), @linked smallint,
-    {option_variables}
+    @on_duplicate nvarchar(256), {option_variables}
 AS
 BEGIN
     SET NOCOUNT ON;
@@ -128,7 +128,24 @@ BEGIN
     IF @idempotency_key IS NOT NULL
         INSERT INTO {schema}.inbox (kind, idempotency_key, job_id)
         VALUES (@kind, @idempotency_key, @id);
-    IF @other IS NOT NULL RETURN;
+    IF @other IS NOT NULL AND ISNULL(@on_duplicate, N'keep') <> N'replace' RETURN;
+
+    IF @other IS NOT NULL DELETE FROM {schema}.tag {seek tag} WHERE job_id = @id;
+    IF @tags IS NOT NULL
+        INSERT INTO {schema}.tag (name, value, job_id) SELECT [key], value, @id FROM OPENJSON(@tags);
+    IF @other IS NOT NULL
+    BEGIN
+        -- PostgreSQL's `replace_job` explains this.
+        UPDATE {schema}.job SET args = @args, tags = @tags, delay = @delay, expires_at = @expires_at,
+            run_at = CASE WHEN @due > @now OR run_at > @due THEN @due ELSE run_at END,
+            state = CASE WHEN @due > @now AND state <> {blocked} THEN {scheduled} ELSE state END
+        WHERE id = @id;
+        INSERT INTO {schema}.review (queue, job_id, ordering_key, concurrency_key, opened_at)
+        SELECT queue, id, ordering_key, concurrency_key, @now
+        FROM {schema}.job WITH (READCOMMITTEDLOCK, FORCESEEK)
+        WHERE id = @id AND (ordering_key IS NOT NULL OR concurrency_key IS NOT NULL);
+        RETURN;
+    END;
 
     INSERT INTO {schema}.job (
         id, run_at, created_at, precedence, state, linked, kind, args, traceparent, {options}
@@ -182,7 +199,7 @@ BEGIN
     DECLARE @line TABLE (n int PRIMARY KEY, body nvarchar(max));
     DECLARE @job TABLE (
         place int PRIMARY KEY, id bigint, step int NULL, priority int, due bigint,
-        args int, kind {name_type}, {option_columns}
+        args int, kind {name_type}, on_duplicate nvarchar(256), {option_columns}
     );
     DECLARE @first_id bigint;
     EXEC {schema}.next_job_id @first_id OUTPUT;
@@ -192,9 +209,11 @@ BEGIN
     INSERT INTO @job
     SELECT j.place, ids.id, j.step, j.priority,
         CASE WHEN j.run_at > @now THEN j.run_at ELSE @now + j.delay END,
-        j.args, (SELECT body FROM @line WHERE n = j.kind), {option_json_values}
+        j.args, (SELECT body FROM @line WHERE n = j.kind),
+        (SELECT body FROM @line WHERE n = j.on_duplicate), {option_json_values}
     FROM OPENJSON(@jobs) WITH (
-        place int, step int, priority int, run_at bigint, args int, kind int,
+        place int, step int, priority int, run_at bigint, args int, kind int, on_duplicate int,
+        expires bigint,
         {option_json_fields}
     ) j
     -- Only a hash join stays linear whatever the optimizer guesses about the two sizes.
@@ -214,6 +233,10 @@ BEGIN
         END,
         @linked, j.kind, (SELECT body FROM @line WHERE n = j.args), @traceparent, {options j.*}
     FROM @job j WHERE j.step IS NULL;
+    IF EXISTS (SELECT 1 FROM @job WHERE tags IS NOT NULL)
+        INSERT INTO {schema}.tag (name, value, job_id)
+        SELECT t.[key], t.value, j.id FROM @job j CROSS APPLY OPENJSON(j.tags) t
+        WHERE j.step IS NULL;
     INSERT INTO {schema}.review (queue, job_id, ordering_key, concurrency_key, opened_at)
     SELECT queue, MIN(id), ordering_key, concurrency_key, @now FROM @job
     WHERE step IS NULL AND (ordering_key IS NOT NULL OR concurrency_key IS NOT NULL)
@@ -229,12 +252,13 @@ BEGIN
         DECLARE @step int = 1, @last int = (SELECT MAX(step) FROM @steps), @place int, @id bigint,
             @kind nvarchar(256), @args nvarchar(max), @priority int, @due bigint,
             @parents nvarchar(max), @newest_parent bigint, @needs_new_ids bit = 0,
-            {option_variables};
+            @on_duplicate nvarchar(256), {option_variables};
         WHILE @step <= @last
         BEGIN
             SELECT @place = place FROM @steps WHERE step = @step;
             SELECT @id = j.id, @kind = j.kind, @args = (SELECT body FROM @line WHERE n = j.args),
-                @priority = j.priority, @due = j.due, {options @* = j.*}
+                @priority = j.priority, @due = j.due, @on_duplicate = j.on_duplicate,
+                {options @* = j.*}
             FROM @job j WHERE j.place = @place;
             -- A negative parent is a place in this batch.
             SELECT @parents = N'[' + STRING_AGG(CAST(p.id AS nvarchar(max)), N',') + N']',
@@ -248,7 +272,7 @@ BEGIN
             IF @newest_parent > @id SET @needs_new_ids = 1;
             IF @needs_new_ids = 1 SELECT @id = NEXT VALUE FOR {schema}.job_id;
             EXEC {schema}.insert_job_v{version} @id OUTPUT, @kind, @args, @priority, @now, @due,
-                @parents, @traceparent, @linked, {options @*};
+                @parents, @traceparent, @linked, @on_duplicate, {options @*};
             UPDATE @job SET id = @id WHERE place = @place;
             SET @step = @step + 1;
         END;

@@ -46,6 +46,30 @@ BEGIN
     END;
 END;
 
+-- name: check_tags
+-- An empty object becomes NULL.
+{create} PROCEDURE {schema}.check_tags @tags nvarchar(max) OUTPUT AS
+BEGIN
+    SET NOCOUNT ON;
+    DECLARE @count int = -1, @names int, @name nvarchar(max), @value nvarchar(max), @type int;
+    IF ISJSON(@tags) = 1 AND CHARINDEX(N'{', @tags) BETWEEN 1 AND CHARINDEX(N'[', @tags + N'[')
+        SELECT @count = COUNT(*), @names = COUNT(DISTINCT [key]) FROM OPENJSON(@tags);
+    IF @count NOT BETWEEN 0 AND {max.tags} OR @names <> @count THROW 50000,
+        'tags must be a JSON object of up to {max.tags} strings, each with its own name.', 1;
+    IF @count = 0 SET @tags = NULL;
+    WHILE @count > 0
+    BEGIN
+        SET @count = @count - 1;
+        SELECT @name = [key], @value = value, @type = type FROM OPENJSON(@tags)
+        ORDER BY [key] OFFSET @count ROWS FETCH NEXT 1 ROWS ONLY;
+        -- Type 1 is OPENJSON's code for a string.
+        IF @type <> 1 OR CHARINDEX(N'=', @name {exact}) > 0
+            THROW 50000, 'tags must have strings as values, and no "=" in a name.', 1;
+        EXEC {schema}.check_name @name, N'A tag''s name', {max.name};
+        EXEC {schema}.check_name @value, N'A tag''s value', {max.key};
+    END;
+END;
+
 -- name: enqueue
 -- Durations are seconds, and @depends_on is a JSON array of ids. The id comes back in @id if the
 -- caller passes that, and otherwise as a row. Text has no length here, because a longer value
@@ -63,6 +87,12 @@ BEGIN
             THEN N'kind, queue and priority cannot be NULL.'
         WHEN @delay <> 0 AND @run_at IS NOT NULL
             THEN N'delay and run_at are both given: give one of them.'
+        WHEN @expires IS NOT NULL AND @expires_at IS NOT NULL
+            THEN N'expires and expires_at are both given: give one of them.'
+        WHEN @on_duplicate = N'replace' AND @coalesce_key IS NULL
+            THEN N'on_duplicate "replace" needs a coalesce_key, to name the job to replace.'
+        WHEN @after_any_outcome = 1 AND @on_parent_failure IS NOT NULL
+            THEN N'after_any_outcome and on_parent_failure are both given: give one of them.'
         WHEN ISJSON(@depends_on) = 0 OR LEFT(LTRIM(@depends_on), 1) <> N'['
             THEN N'depends_on is not a JSON array: give one such as N''[1, 2]''.'
     END;
@@ -94,12 +124,13 @@ BEGIN
     DECLARE @due bigint = CASE
         WHEN @stored_run_at > @now THEN @stored_run_at ELSE @now + ISNULL(@stored_delay, 0)
     END;
+    SET @stored_expires_at = ISNULL(@stored_expires_at, @now + @stored_expires);
     EXEC {schema}.next_job_id @new_id OUTPUT;
 
     SET XACT_ABORT ON;
     BEGIN TRANSACTION;
     EXEC {schema}.insert_job_v{version} @new_id OUTPUT, @kind, @args, @stored_priority, @now, @due,
-        @depends_on, @traceparent, 0, {options @stored_*};
+        @depends_on, @traceparent, 0, @stored_on_duplicate, {options @stored_*};
     COMMIT;
     IF @id = -1 SELECT @new_id AS id;
     SET @id = @new_id;
