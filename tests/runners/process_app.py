@@ -45,7 +45,7 @@ def describe(job: Job[Size]):
     return {"pid": os.getpid(), "resources": job.resources, "follower": follower}
 
 
-@app.handler("echo", process=True)
+@app.handler("echo", process=True, grace=0.2)
 async def echo(job):
     return job.args
 
@@ -71,7 +71,7 @@ def end_with(job):
             raise Snooze(3600)
 
 
-@app.handler("spin", process=True, max_attempts=1)
+@app.handler("spin", process=True, grace=0.2, max_attempts=1)
 def spin(job):
     helper = subprocess.Popen([sys.executable, "-c", "import signal; signal.pause()"])
     Path(f"{job.args}.new").write_text(f"{os.getpid()} {helper.pid}")
@@ -94,6 +94,13 @@ def outlast(job):
     job.progress("working")
     until(Path(job.args).exists)
     return "done"
+
+
+@app.handler("deaf", process=True)
+def deaf(job):
+    """Like a call into C, it goes on whatever signal comes."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    return outlast(job)
 
 
 @app.handler("commit", process=True, max_attempts=1)

@@ -169,8 +169,7 @@ async def test_spare_children_end_when_idle(sqlite_url, tmp_path, monkeypatch):
         await eventually(lambda: not is_running(spare.result["pid"]))
 
 
-async def test_cancel_lets_an_async_handler_clean_up_first(final_record, tmp_path, monkeypatch):
-    monkeypatch.setattr("pumphouse.runners.process.child._CLEANUP_SECONDS", 30)
+async def test_cancel_lets_an_async_handler_clean_up_first(final_record, tmp_path):
     job_id = process_app.clean_up.enqueue(str(tmp_path / "cleaned"))
     await eventually(lambda: process_app.app.client.get(job_id).progress == "waiting")
     process_app.app.client.cancel(job_id)
@@ -182,12 +181,12 @@ async def test_cancel_lets_an_async_handler_clean_up_first(final_record, tmp_pat
 async def test_work_that_a_child_finishes_before_it_is_killed_is_a_success(
     sqlite_url, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("pumphouse.runners.process.child._CLEANUP_SECONDS", 30)
+    monkeypatch.setattr("pumphouse.pump.executor.HASTY_GRACE", 30)
     async with Worker(process_app.app, sqlite_url, poll_interval=0.1) as worker:
-        job_id = process_app.outlast.enqueue(str(tmp_path / "release"))
+        job_id = process_app.deaf.enqueue(str(tmp_path / "release"))
         await eventually(lambda: process_app.app.client.get(job_id).progress)
         worker.hurry()
-        await eventually(lambda: worker.pump.executor.stuck)
+        assert all(run.interrupted for run in worker.pump.executor.busy)
         (tmp_path / "release").touch()
         job = await process_app.app.async_client.wait(job_id, 30)
     assert (job.result, job.attempt) == ("done", 1)

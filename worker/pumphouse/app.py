@@ -5,10 +5,20 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, ClassVar, Generic, TypeVar, Unpack, get_args, get_origin, get_type_hints
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    NamedTuple,
+    TypeVar,
+    Unpack,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 from weakref import WeakSet
 
 from pumphouse.client.async_client import AsyncClient
@@ -17,7 +27,7 @@ from pumphouse.errors import ConfigurationError, InvalidInput
 from pumphouse.job import Job
 from pumphouse.model import payloads, schedules, validation, values
 from pumphouse.model.declarations import Codebase, Declarations
-from pumphouse.model.durations import Duration, positive_seconds
+from pumphouse.model.durations import Duration, positive_seconds, seconds
 from pumphouse.model.inserts import TypedJob
 from pumphouse.model.jobs import DEFAULT_QUEUE, HasKind, JobOptions, NewJob
 from pumphouse.model.payloads import PayloadType, annotations, decoders, records
@@ -37,6 +47,11 @@ Middleware = (
 )
 
 
+class Batching(NamedTuple):
+    max_size: int
+    max_wait: float
+
+
 @dataclass(frozen=True, eq=False)
 class Handler(Generic[A, R]):
     """A registered function. Calling it calls the function."""
@@ -47,10 +62,12 @@ class Handler(Generic[A, R]):
     defaults: JobOptions
     policy: Policy
     process: bool
+    grace: float
     # A child process imports these modules to register the handler again.
     modules: Sequence[str] = field(repr=False)
     # These are the local variables that the function's annotation refers to.
     local_names: dict[str, Any] = field(repr=False)
+    batching: Batching | None = None  # With this, the function takes a list of jobs.
 
     def __call__(self, job: Job[A]) -> R:
         return self.function(job)
@@ -84,6 +101,8 @@ class Handler(Generic[A, R]):
         """The `T` of the function's `Job[T]`. Raises ConfigurationError if it cannot be used."""
         try:
             annotation = self._job_annotation()
+            if self.batching and get_origin(annotation) is not Job and get_args(annotation):
+                annotation = annotations.unwrapped(get_args(annotation)[0])
             if get_origin(annotation) is Job:
                 return PayloadType(get_args(annotation)[0])
         except decoders.UNUSABLE_ANNOTATION as error:
@@ -169,6 +188,7 @@ class App:
         retry_delay: Duration = DEFAULT_POLICY.retry_delay,
         retry_factor: float = DEFAULT_POLICY.retry_factor,
         process: bool = False,
+        grace: Duration | None = None,
         expires: Duration | None = None,
         on_failure: str | HasKind | None = None,
     ) -> Callable[[Callable[[Job[A]], R]], Handler[A, R]]:
@@ -177,6 +197,9 @@ class App:
             raise ConfigurationError('@app.handler needs a kind: write @app.handler("email.send").')
         if not isinstance(retry_factor, int | float) or not 1 <= retry_factor <= 100:
             raise InvalidInput(f"retry_factor {retry_factor!r} is not allowed: give 1 to 100.")
+        if grace is not None and not process:
+            raise ConfigurationError("grace is the time before a kill, so it needs process=True.")
+        to_stop = 5.0 if grace is None else seconds(grace, "grace")
         policy = Policy(
             validation.integer(max_attempts, "max_attempts"),
             None if timeout is None else positive_seconds(timeout, "timeout"),
@@ -210,8 +233,31 @@ class App:
             modules = frames.modules_being_imported(caller)
             local_names = frames.annotation_locals(function, caller)
             self.handlers[kind] = Handler(
-                self, function, kind, defaults, policy, process, modules, local_names
+                self, function, kind, defaults, policy, process, to_stop, modules, local_names
             )
+            return self.handlers[kind]
+
+        return register
+
+    def batch_handler(
+        self, kind: str, *, max_size: int = 100, max_wait: Duration = 0.05, **options: Any
+    ) -> Callable[[Callable[[list[Job[A]]], Any]], Handler[A, Any]]:
+        """Register a function that takes a list of jobs. The other options are `handler`'s.
+
+        It returns nothing, or a list with a result or an exception for each job.
+        """
+        if callable(kind):
+            raise ConfigurationError('@app.batch_handler needs a kind, as in ("event.store").')
+        if options.get("process"):
+            raise ConfigurationError("A batch handler cannot have process=True: remove it.")
+        size = validation.integer(max_size, "max_size", most=10_000)
+        batching = Batching(size, seconds(max_wait, "max_wait"))
+        register_as_usual = self.handler(kind, **options)
+
+        def register(function: Any) -> Handler[A, Any]:
+            usual: Handler[A, Any] = register_as_usual(function)
+            local_names = frames.annotation_locals(usual.function, frames.caller_frame())
+            self.handlers[kind] = replace(usual, batching=batching, local_names=local_names)
             return self.handlers[kind]
 
         return register
@@ -265,6 +311,7 @@ class App:
     # An App for a framework, such as Django, overrides the members below.
 
     has_test_database = False  # When this is true, a Sandbox uses the app's own store.
+    batch_middleware: Sequence[Middleware] = ()  # This wraps a whole batch, and is given its list.
 
     @staticmethod
     def call_on_shared_thread(function: Callable[..., Any], *args: object) -> Any:

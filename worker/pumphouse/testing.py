@@ -171,15 +171,20 @@ class Sandbox:
         raised: BaseException | None = None
         async with runner.serving(_Host(self._store)):
             new_context = context_copier()
-            while not raised and (run := await threads.run(claim)):
+            while not raised and (runs := await threads.run(self._next_runs, claim)):
                 # As in a worker, each job has a task of its own, and so its own context.
-                attempt = asyncio.create_task(_attempt(runner, run), context=new_context())
-                outcome, error = await attempt
-                records.append(await threads.run(self._settle, run, outcome, runner, counter))
-                is_jobs_own = isinstance(error, Exception | SystemExit)
-                is_put_off = isinstance(error, Snooze | Retry) and records[-1].state != "failed"
-                if not is_jobs_own or (raise_errors and not is_put_off):
-                    raised = error
+                attempts = [
+                    asyncio.create_task(_attempt(runner, run), context=new_context())
+                    for run in runs
+                ]
+                for run, (outcome, error) in zip(
+                    runs, await asyncio.gather(*attempts), strict=True
+                ):
+                    records.append(await threads.run(self._settle, run, outcome, runner, counter))
+                    is_jobs_own = isinstance(error, Exception | SystemExit)
+                    is_put_off = isinstance(error, Snooze | Retry) and records[-1].state != "failed"
+                    if not is_jobs_own or (raise_errors and not is_put_off):
+                        raised = raised or error
                 if len(records) > limit:
                     raised = AssertionError(
                         f"Jobs were still coming after {limit:,} attempts, the last of the kind"
@@ -191,6 +196,14 @@ class Sandbox:
         if raised:
             raise raised
         return records
+
+    def _next_runs(self, claim: Callable[..., Run | None]) -> list[Run]:
+        """The next job, and for a batch handler as many more of its kind as a batch holds."""
+        runs = [first] if (first := claim()) else []
+        if first and (handler := self._app.handlers.get(first.job.kind)) and handler.batching:
+            while len(runs) < handler.batching.max_size and (run := claim(handler.kind)):
+                runs.append(run)
+        return runs
 
     def _settle(
         self, run: Run, outcome: Outcome, runner: PythonRunner, counter: Counter
@@ -227,6 +240,7 @@ def _as_call(fields: dict[str, Any]) -> str:
 class _Host:
     name = _WORKER
     concurrency = 1
+    is_claiming = has_free_slot = False
 
     def __init__(self, store: Store) -> None:
         self.store = store

@@ -21,6 +21,7 @@ from pumphouse.util.threads import running_loop
 
 class DjangoApp(App):
     has_test_database = True
+    batch_middleware = (isolation.with_own_orm_thread, isolation.as_request)
     call_on_shared_thread = staticmethod(isolation.call_as_request)
 
     @property

@@ -24,13 +24,19 @@ def newest_id(session: Session) -> int:
 
 @transaction(Mode.WRITE)
 def claim(
-    session: Session, worker: str, after_id: int, queue: str | None, delayed: bool
+    session: Session,
+    worker: str,
+    after_id: int,
+    queue: str | None,
+    delayed: bool,
+    kind: str | None = None,
 ) -> Run | None:
     queues = set(session.column(_sql.queues_to_review))
     while queues:
         queues |= unblock.review_batch.within(session, queues.pop()).more
     only_due = None if delayed else True
-    if not (found := session.run(_sql.next_job, after_id=after_id, queue=queue, only_due=only_due)):
+    found = session.run(_sql.next_job, after_id=after_id, queue=queue, kind=kind, only_due=only_due)
+    if not found:
         return None
     its_queue, *columns = found[0]
     job, token = Claimed(*columns), secrets.randbits(62) + 1

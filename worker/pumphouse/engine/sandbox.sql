@@ -13,6 +13,7 @@ FROM {schema}.job
 WHERE state IN ({ready}, {scheduled}, {awaiting_key_slot}) AND id > :after_id
     AND queue NOT IN (SELECT name FROM {schema}.queue WHERE paused = 1)
     {if :queue} AND queue = :queue
+    {if :kind} AND kind = :kind
     {if :only_due} AND run_at <= :now
 ORDER BY CASE WHEN run_at > :now THEN run_at ELSE 0 END, precedence, run_at, id {limit 1}
 

@@ -26,6 +26,8 @@ from pumphouse.util.threads import task_starter
 log = logging.getLogger("pumphouse.jobs")
 
 GRACE = 1.0  # A handler that has been told to stop counts as stuck after this many seconds.
+# At a shutdown or the end of a lease, a child process has at most this much of its grace.
+HASTY_GRACE = 0.5
 CUT_OFF = "A shutdown cut the job off on its only attempt, so it is not started again."
 LEASE_LOST = "The lease was lost."
 
@@ -242,6 +244,9 @@ class Executor:
         self, run: Run, verdict: Verdict, error: str | None = None, delay: float = 0
     ) -> None:
         """Cancel the handler as far as it can be. The verdict is recorded if that stops it."""
+        is_hasty = verdict in (Verdict.HANDED_BACK, Verdict.LOST)
+        grace = min(run.grace, HASTY_GRACE) if is_hasty else run.grace
+        run.kill_at = min(run.kill_at, time.monotonic() + grace)
         if run.interrupted or run.outcome:
             return
         run.interrupted = outcome = outcome_of(run, verdict, error)
@@ -252,7 +257,7 @@ class Executor:
             run.task.cancel()
         if run.timer:
             run.timer.cancel()
-        run.timer = self._loop.call_later(GRACE, self._still_going, run)
+        run.timer = self._loop.call_later(grace + GRACE, self._still_going, run)
 
     def _still_going(self, run: Run) -> None:
         self.stuck[run] = time.monotonic()

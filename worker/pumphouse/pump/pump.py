@@ -206,6 +206,14 @@ class Pump:
 
     # What the runner may ask for
 
+    @property
+    def is_claiming(self) -> bool:
+        return not self.core.is_held
+
+    @property
+    def has_free_slot(self) -> bool:
+        return len(self.executor.busy) < self.concurrency
+
     def hold(self, state: PumpState) -> None:
         self.state.enter(state)
 

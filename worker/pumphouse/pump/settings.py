@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from pumphouse.errors import ConfigurationError
 from pumphouse.model import validation
+from pumphouse.model.sizes import parse_size
 from pumphouse.model.trials.record import Revision
+from pumphouse.runners.process.messages import ChildLimits
 
 MAX_QUEUES = 1_000
 
@@ -19,6 +21,13 @@ class Settings(NamedTuple):
     drain_timeout: float
     migrate: bool
     revision: Revision | None = None
+
+
+def child_limits(jobs: int | None, memory: int | str | None) -> ChildLimits:
+    return ChildLimits(
+        None if jobs is None else validation.integer(jobs, "max_jobs_per_child"),
+        None if memory is None else parse_size(memory, "max_child_memory"),
+    )
 
 
 def weights(queues: Iterable[str] | Mapping[str, int]) -> dict[str, float]:

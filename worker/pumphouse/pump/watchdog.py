@@ -55,7 +55,11 @@ class Watchdog:
 
     def _stuck_for(self, seconds: float, now: float) -> list[Run]:
         stuck = list(self._pump.executor.stuck.items())
-        return [run for run, since in stuck if now - since > seconds and not run.is_remote]
+        return [
+            run
+            for run, since in stuck
+            if now - since > seconds and not (run.is_remote or run.awaits_batch)
+        ]
 
     @property
     def needs_restart(self) -> bool:

@@ -21,7 +21,7 @@ from pumphouse.pump import stragglers
 from pumphouse.pump.executor import GRACE
 from pumphouse.pump.instruments import Instruments, guarded
 from pumphouse.pump.pump import Pump
-from pumphouse.pump.settings import Settings, weights
+from pumphouse.pump.settings import Settings, child_limits, weights
 from pumphouse.pump.watchdog import Watchdog
 from pumphouse.runners.base import Host, Runner
 from pumphouse.runners.process.pool import ProcessPool
@@ -60,6 +60,8 @@ class Worker:
         poll_interval: Duration = 1.0,
         lease: Duration = 30.0,
         drain_timeout: Duration = 25.0,
+        max_jobs_per_child: int | None = None,
+        max_child_memory: int | str | None = None,
         schema: str | None = None,
         listen_url: str | None = None,
         password: Password | None = None,
@@ -81,8 +83,9 @@ class Worker:
             raise ConfigurationError(
                 f"A worker takes an App, not a {type(app).__name__}: write Worker(app, url)."
             )
+        children = partial(ProcessPool, limits=child_limits(max_jobs_per_child, max_child_memory))
         self._runner: Runner = (
-            PythonRunner(app, children=ProcessPool, sentinel=self._sentinel_for)
+            PythonRunner(app, children=children, sentinel=self._sentinel_for)
             if isinstance(app, App)
             else app
         )

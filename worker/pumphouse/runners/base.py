@@ -22,6 +22,12 @@ class Host(Protocol):
     name: str
     concurrency: int
 
+    @property
+    def is_claiming(self) -> bool: ...
+
+    @property
+    def has_free_slot(self) -> bool: ...
+
     def hold(self, state: PumpState) -> None:
         """Claim nothing, and report not ready, until `resume`. The application is down."""
 

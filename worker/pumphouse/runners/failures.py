@@ -1,12 +1,14 @@
 """The errors that end an attempt, and what is stored and logged about them."""
 
+import asyncio
 import traceback
 from types import FrameType, TracebackType
 from typing import TypeVar, cast
 
-from pumphouse.job import Ended, Fail, Retry, Snooze
+from pumphouse.errors import InvalidInput
+from pumphouse.job import Ended, Fail, JobTimeout, Retry, Snooze
 from pumphouse.model import payloads
-from pumphouse.model.attempts import Verdict
+from pumphouse.model.attempts import Run, Verdict
 
 E = TypeVar("E", bound=Exception)
 
@@ -25,6 +27,25 @@ class NotDelivered(Ended):
     """The job's handler or application never saw it."""
 
     verdict = Verdict.HANDED_BACK
+
+
+class ProcessEnded(Ended):
+    """The child ended without a reply, which counts as an ordinary failed attempt."""
+
+
+def stop_error(run: Run) -> BaseException:
+    """What tells a handler or its middleware that the run was interrupted."""
+    if run.interrupted and run.interrupted.verdict is Verdict.TIMEOUT:
+        return JobTimeout(run.interrupted.error)
+    return asyncio.CancelledError()
+
+
+def encoded_result(result: object) -> bytes:
+    try:
+        return payloads.encode(result, "results")
+    except InvalidInput as error:
+        # The job fails for good, because a retry would only repeat work that is done.
+        raise failure("The handler's result was refused", f": {error}") from None
 
 
 def failure(summary: str, detail: str) -> Fail:

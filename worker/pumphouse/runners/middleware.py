@@ -1,12 +1,15 @@
 """Wraps a handler in its app's middleware."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
 from pumphouse.errors import ConfigurationError
-from pumphouse.job import Job
+from pumphouse.job import Job, JobTimeout
+from pumphouse.runners.failures import encoded_result, stop_error
+from pumphouse.telemetry.current_job import RUN
 
 Call = Callable[[Job[Any]], Awaitable[Any]]
 Plain = Callable[[Job[Any]], Any]
@@ -19,14 +22,21 @@ def is_async(function: object) -> bool:
 
 
 def wrap_handler(
-    function: Plain, middleware: Sequence[Any], on_thread: Callable[[Plain, Job[Any]], Any]
+    function: Plain,
+    middleware: Sequence[Any],
+    on_thread: Callable[[Plain, Job[Any]], Any],
+    *,
+    is_checked: bool = True,
 ) -> Call:
     """The handler inside its middleware, as one async call.
 
     Plain context managers are innermost, so that they run on the same thread as the handler.
+    If `is_checked`, a layer sees an error for whatever would keep the job from succeeding.
     """
     layers = [(_layer_for(each), each) for each in reversed(middleware)]
     runs_on_loop = is_async(function)
+    if is_checked and any(layer is _with_context for layer, _ in layers):
+        function = partial(_checked_on_loop if runs_on_loop else _checked, function)
     for layer, each in layers:
         if layer is _with_context:
             function = partial(
@@ -35,8 +45,36 @@ def wrap_handler(
     call: Call = function if runs_on_loop else partial(on_thread, function)
     for layer, each in layers:
         if layer is not _with_context:
-            call = partial(layer, each, call)
+            call = partial(layer, each, partial(_checked_on_loop, call) if is_checked else call)
     return call
+
+
+def _check(result: Any) -> Any:
+    if (run := RUN.get()) and run.interrupted and run.was_stopped(None):
+        raise stop_error(run)
+    if result is not None:
+        encoded_result(result)
+    return result
+
+
+def _checked(function: Plain, job: Job[Any]) -> Any:
+    result = function(job)
+    return result if inspect.isawaitable(result) else _check(result)
+
+
+async def _checked_on_loop(call: Call, job: Job[Any]) -> Any:
+    try:
+        result = await call(job)
+    except asyncio.CancelledError as error:
+        if (run := RUN.get()) and isinstance(timeout := stop_error(run), JobTimeout):
+            run.saw_cancelled = True
+            raise timeout.with_traceback(error.__traceback__) from None
+        raise
+    return _check(result)
+
+
+def uses_loop(middleware: object) -> bool:
+    return _layer_for(middleware) is not _with_context
 
 
 def _layer_for(middleware: Any) -> Callable[[Any, Any, Job[Any]], Any]:

@@ -4,22 +4,32 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextvars import Context
+from functools import partial
 from typing import Any, Protocol
 
 import msgspec
 
 from pumphouse.app import App, Handler
-from pumphouse.errors import ConfigurationError, InvalidInput
+from pumphouse.errors import ConfigurationError
 from pumphouse.job import Job, WorkerContext
-from pumphouse.model import payloads
 from pumphouse.model.attempts import Run
 from pumphouse.model.declarations import Declarations
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.retries import Policy
 from pumphouse.runners import containment, executors
 from pumphouse.runners.base import Gate, Host, Start
-from pumphouse.runners.failures import NotDelivered, UnknownKind, disarmed, failure
-from pumphouse.runners.middleware import Call, Plain, is_bare_generator, wrap_handler
+from pumphouse.runners.batches import Batcher
+from pumphouse.runners.failures import (
+    NotDelivered,
+    ProcessEnded,
+    UnknownKind,
+    disarmed,
+    encoded_result,
+    failure,
+    stop_error,
+)
+from pumphouse.runners.middleware import Call, Plain, is_async, is_bare_generator, wrap_handler
 from pumphouse.runners.sentinel.watch import Sentinel
 from pumphouse.telemetry.current_job import RUN
 from pumphouse.util.threads import BlockingCall, DaemonThreadPool
@@ -40,6 +50,7 @@ class _PreparedHandler(msgspec.Struct):
     call: Call
     max_attempts: int
     timeout: float | None
+    batcher: Batcher | None
 
 
 class PythonRunner:
@@ -50,17 +61,22 @@ class PythonRunner:
         threads: ThreadRunner | None = None,
         children: Callable[[App, Host], AbstractAsyncContextManager[Children]] | None = None,
         sentinel: Callable[[Host, Mapping[str, Policy]], Sentinel] | None = None,
+        call_plain: Callable[[Plain, Job[Any]], Any] | None = None,
     ) -> None:
-        """A worker passes `children` and `sentinel`. Without them, process=True has no effect."""
+        """A worker passes `children` and `sentinel`. Without them, process=True has no effect.
+
+        `call_plain` calls each plain handler, inside all of its middleware.
+        """
         app.load()
         self._app = app
         self._threads = threads or DaemonThreadPool("pumphouse-handler")
         self._context: WorkerContext | None = None
         self._prepared: dict[str, _PreparedHandler] = {}
-        self._process_kinds = {
-            kind for kind, each in app.handlers.items() if each.process and children
-        }
+        self._call_plain = call_plain
         self._children = children
+        self._pool: Children | None = None
+        self._opening_pool = asyncio.Lock()
+        self.has_async_lifespan = False
         self.gates: dict[str, Gate] = {}
         self._make_sentinel = sentinel
         self._sentinel: Sentinel | None = None
@@ -80,16 +96,17 @@ class PythonRunner:
     async def serving(self, host: Host) -> AsyncIterator[None]:
         app, loop = self._app, asyncio.get_running_loop()
         self.policies.update((kind, each.policy) for kind, each in app.handlers.items())
+        self._host, self._pool = host, None
         prepared = {kind: self._prepare(each) for kind, each in app.handlers.items()}
-        self._prepared = {
-            kind: each for kind, each in prepared.items() if kind not in self._process_kinds
-        }
+        apart = [kind for kind in prepared if self._children and app.handlers[kind].process]
+        self._prepared = {kind: each for kind, each in prepared.items() if kind not in apart}
         async with AsyncExitStack() as stack:
+            self._stack = stack
             stack.callback(self._threads.close)
             client = app.client_on(host.store)
             stack.push_async_callback(client.close)
             stack.enter_context(app.using(client))
-            resources = await _enter_lifespan(app, stack)
+            resources = await self._enter_lifespan()
             self._context = WorkerContext(host.progress_changed, client, resources)
             stack.enter_context(containment.containing_exits(loop))
             stack.enter_context(executors.tracking_calls(loop, app.call_on_shared_thread))
@@ -99,9 +116,9 @@ class PythonRunner:
                 self._untimed_sentinel = self._sentinel if self._sentinel.ends_process else None
             if self._untimed_sentinel and self._prepared:
                 self._untimed_sentinel.start()
-            if self._children and self._process_kinds:
-                pool = await stack.enter_async_context(self._children(app, host))
-                self.gates.update(dict.fromkeys(self._process_kinds, pool.reserve))
+            self._new_context = containment.context_copier()
+            for kind in apart:
+                await self._run_in_children(kind)
             yield
 
     async def run(self, run: Run) -> bytes | None:
@@ -114,12 +131,34 @@ class PythonRunner:
             if self._children and claimed.max_attempts is None:
                 # The pump claimed the job without knowing its policy, and its next claim will.
                 raise NotDelivered
-        decode, call = prepared.decode, prepared.call
+        job, call = self._job_of(run, prepared), prepared.call
+        timeout = claimed.timeout / MICROSECONDS if claimed.timeout else prepared.timeout
+        if batcher := prepared.batcher:
+            batcher.on_the_way.add(run)
+        elif timeout and self._sentinel:
+            run.watch = self._sentinel.watch(run, timeout)
+        elif claimed.attempt > 1 and self._untimed_sentinel:
+            # Marking every step would slow short async jobs, so their first attempts go unmarked.
+            run.watch = self._untimed_sentinel.watch(run)
         try:
-            args = decode(claimed.args)
+            if (result := await (run.watch.steps(call(job)) if run.watch else call(job))) is None:
+                return None
+        finally:
+            if batcher:
+                batcher.on_the_way.discard(run)
+            if run.interrupted:
+                await containment.wait_for_abandoned_calls(run)
+            if run.watch:
+                run.watch.end()
+        return encoded_result(result)
+
+    def _job_of(self, run: Run, prepared: _PreparedHandler) -> Job[Any]:
+        claimed = run.job
+        try:
+            args = prepared.decode(claimed.args)
         except (ValueError, msgspec.DecodeError) as error:
             raise failure("The args do not fit the handler's annotation", f": {error}") from None
-        job = Job(
+        return Job(
             claimed.id,
             claimed.kind,
             run.lease.queue,
@@ -129,39 +168,81 @@ class PythonRunner:
             run,
             self._context,
         )
-        timeout = claimed.timeout / MICROSECONDS if claimed.timeout else prepared.timeout
-        if timeout and self._sentinel:
-            run.watch = self._sentinel.watch(run, timeout)
-        elif claimed.attempt > 1 and self._untimed_sentinel:
-            # Marking every step would slow short async jobs, so their first attempts go unmarked.
-            run.watch = self._untimed_sentinel.watch(run)
-        try:
-            if (result := await (run.watch.steps(call(job)) if run.watch else call(job))) is None:
-                return None
-        finally:
-            if run.interrupted:
-                await containment.wait_for_abandoned_calls(run)
-            if run.watch:
-                run.watch.end()
-        try:
-            return payloads.encode(result, "results")
-        except InvalidInput as error:
-            # The job fails for good, because a retry would only repeat work that is done.
-            raise failure("The handler's result was refused", f": {error}") from None
 
-    def _prepare(self, handler: Handler[Any, Any]) -> _PreparedHandler:
+    def _prepare(
+        self, handler: Handler[Any, Any], stand_in: Plain | None = None
+    ) -> _PreparedHandler:
+        function, batcher, app = stand_in or handler.function, None, self._app
+        if handler.batching:
+            # The sentinel does not watch a batch, since it could not tell which job to blame.
+            on_thread = self._on_unwatched_thread
+            call = wrap_handler(function, app.batch_middleware, on_thread, is_checked=False)
+            batcher = Batcher(
+                call, not is_async(function), handler.batching, self._host, self._copy_context
+            )
+            function = batcher.join
+        elif self._call_plain and not is_async(function):
+            function = partial(self._call_plain, function)
         return _PreparedHandler(
             handler.args_type.decode,
-            wrap_handler(handler.function, self._app.middleware, self._on_thread),
+            wrap_handler(function, app.middleware, self._on_thread),
             handler.policy.max_attempts,
             handler.policy.timeout,
+            batcher,
         )
+
+    def _copy_context(self) -> Context:
+        return self._new_context()
+
+    async def _enter_lifespan(self) -> Any:
+        if (lifespan := self._app.lifespan) is None:
+            return None
+        if is_bare_generator(lifespan):
+            raise ConfigurationError("The lifespan is a bare generator: add @asynccontextmanager.")
+        context = lifespan(self._app)
+        if isinstance(context, AbstractAsyncContextManager):
+            self.has_async_lifespan = True
+            return await self._stack.enter_async_context(context)
+        return self._stack.enter_context(context)
+
+    async def _run_in_children(self, kind: str) -> None:
+        assert self._children
+        async with self._opening_pool:
+            self._pool = self._pool or await self._stack.enter_async_context(
+                self._children(self._app, self._host)
+            )
+        gate = self._pool.reserve
+        self.gates[kind] = partial(self._reserve, gate) if self._app.middleware else gate
+
+    async def _reserve(self, gate: Gate, run: Run) -> Start:
+        return partial(self._showing_a_death, await gate(run))
+
+    async def _showing_a_death(self, start: Start, run: Run) -> bytes | None:
+        """A child's middleware dies with it, so it is run again here, around the error alone."""
+        try:
+            return await start(run)
+        except ProcessEnded as ended:
+            error = stop_error(run) if run.interrupted else ended
+
+        def fail(job: Job[Any]) -> None:
+            raise error
+
+        async def fail_on_loop(job: Job[Any]) -> None:
+            raise error
+
+        handler = self._app.handlers[run.job.kind]
+        prepared = self._prepare(handler, fail_on_loop if is_async(handler.function) else fail)
+        await prepared.call(self._job_of(run, prepared))
+        raise error
 
     async def _find_and_prepare(self, kind: str) -> _PreparedHandler:
         if (handler := await self._threads.run(self._app.find, kind)) is None:
             raise UnknownKind(f'This worker has no handler for the kind "{kind}".')
-        prepared = self._prepared[kind] = self._prepare(handler)
         self.policies[kind] = handler.policy
+        if handler.process and self._children:
+            await self._run_in_children(kind)
+            raise NotDelivered  # The next claim of the job passes through its gate.
+        prepared = self._prepared[kind] = self._prepare(handler)
         if self._untimed_sentinel:
             self._untimed_sentinel.start()
         return prepared
@@ -169,6 +250,9 @@ class PythonRunner:
     async def _on_thread(self, function: Plain, job: Job[Any]) -> Any:
         if self._untimed_sentinel and (run := RUN.get()) and not run.watch:
             run.watch = self._untimed_sentinel.watch(run)
+        return await self._on_unwatched_thread(function, job)
+
+    async def _on_unwatched_thread(self, function: Plain, job: Job[Any]) -> Any:
         call = BlockingCall(_call_plain, function, job)
         try:
             result = await self._threads.run(call)
@@ -197,14 +281,3 @@ def _call_plain(function: Plain, job: Job[Any]) -> Any:
     except (KeyboardInterrupt, GeneratorExit) as error:
         # The event loop would take these for Ctrl-C and for the closing of a coroutine.
         raise disarmed(error) from None
-
-
-async def _enter_lifespan(app: App, stack: AsyncExitStack) -> Any:
-    if app.lifespan is None:
-        return None
-    if is_bare_generator(app.lifespan):
-        raise ConfigurationError("The lifespan is a bare generator: add @asynccontextmanager.")
-    context = app.lifespan(app)
-    if isinstance(context, AbstractAsyncContextManager):
-        return await stack.enter_async_context(context)
-    return stack.enter_context(context)

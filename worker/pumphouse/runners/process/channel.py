@@ -23,7 +23,7 @@ class WorkerChannel:
 
     def send(self, message: object) -> None:
         if not self._writer.is_closing():
-            self._writer.write(_encode(message))
+            self._writer.write(encode(message))
 
     async def receive(self) -> object:
         """The next message, or None once either end has closed."""
@@ -41,13 +41,15 @@ class ChildChannel:
     """The child's end. It blocks, so that any thread can use it while a handler holds the loop."""
 
     def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
         self._socket = socket.socket(fileno=descriptor)
+        self._socket.settimeout(None)  # The app may have set a default.
         self._file = self._socket.makefile("rb")
         self._send_lock = threading.RLock()
 
     def send(self, message: object) -> None:
         with self._send_lock, suppress(OSError):
-            self._socket.sendall(_encode(message))
+            self._socket.sendall(encode(message))
 
     def receive(self) -> Any:
         """The next message, or None once the worker has closed its end."""
@@ -57,6 +59,6 @@ class ChildChannel:
         return None
 
 
-def _encode(message: object) -> bytes:
+def encode(message: object) -> bytes:
     data = pickle.dumps(message)
     return len(data).to_bytes(_LENGTH_BYTES) + data

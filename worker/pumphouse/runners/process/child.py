@@ -13,6 +13,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -21,9 +22,8 @@ from msgspec import structs
 
 from pumphouse.model.attempts import Run
 from pumphouse.runners.base import Host
-from pumphouse.runners.process.channel import WorkerChannel
+from pumphouse.runners.process.channel import WorkerChannel, encode
 from pumphouse.runners.process.messages import (
-    Cancel,
     Exit,
     LeftWork,
     Progress,
@@ -31,16 +31,18 @@ from pumphouse.runners.process.messages import (
     Ready,
     Returned,
     Setup,
+    Spent,
     Start,
     StartupFailed,
+    Stop,
 )
+from pumphouse.util.threads import wait_until
 
-# A cancelled handler has this long to clean up. The kill must follow within the executor's GRACE.
-_CLEANUP_SECONDS = 0.5
+_EXIT_SECONDS = 1.0  # Once an interrupted handler has ended, its child has this long to exit.
 _LAST_MESSAGES_SECONDS = 0.1
 
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[3:];"
+    "import sys; sys.path[:] = sys.argv[4:];"
     " from pumphouse.runners.process.child_main import main; main()"
 )
 
@@ -50,20 +52,25 @@ class Child:
         """Start the process, which also inherits these descriptors. It waits for `serve`."""
         self.idle_since = 0.0
         self.has_leftovers = False  # This is set if an earlier job left threads or tasks running.
+        self.is_spent = False
         # The result is None if the child dies as it starts.
         self.started: asyncio.Future[Ready | StartupFailed | None]
         self.started = asyncio.get_running_loop().create_future()
-        self._reply: asyncio.Future[Any] = self.started
+        self._replied: asyncio.Future[Any] = self.started
+        self._reply: Any = None  # This outlasts a cancellation of `_replied`.
         self._host = host
         self._run: Run | None = None
         self._job_context = contextvars.Context()
         self._socket, child_socket = socket.socketpair()
+        self._stopper, child_stopper = socket.socketpair()
         # Nothing is written to the lifeline. The child sees it close, however this process ends.
         child_lifeline, self._lifeline = map(io.FileIO, os.pipe(), "rw")
-        with child_socket, child_lifeline, ExitStack() as on_error:
+        with child_socket, child_stopper, child_lifeline, ExitStack() as on_error:
             on_error.callback(self._socket.close)
+            on_error.callback(self._stopper.close)
             on_error.callback(self._lifeline.close)
-            self._process = _launch(child_socket.fileno(), child_lifeline.fileno(), inherited)
+            own = [each.fileno() for each in (child_socket, child_stopper, child_lifeline)]
+            self._process = _launch(own, inherited)
             on_error.pop_all()
 
     async def serve(self, setup: Setup) -> None:
@@ -78,32 +85,47 @@ class Child:
                     self._on_message(message)
         finally:
             await self._kill_and_wait()
-            if not self._reply.done():
-                self._reply.set_result(None)
+            if not self._replied.done():
+                self._replied.set_result(None)
 
     async def run(self, run: Run) -> Returned | Raised | None:
-        """Return None if the child died. When cancelled, end only once the handler has."""
-        self._run, self._job_context = run, contextvars.copy_context()
-        reply: asyncio.Future[Returned | Raised | None]
-        reply = self._reply = asyncio.get_running_loop().create_future()
+        """Return None if the child died or was killed. When cancelled, end only once it has."""
+        self._run, self._job_context, self._reply = run, contextvars.copy_context(), None
+        replied: asyncio.Future[Returned | Raised | None]
+        replied = self._replied = asyncio.get_running_loop().create_future()
         lease = structs.replace(run.lease, history=None)
         self._channel.send(Start(run.job, lease, run.traceparent, run.tracestate))
         try:
-            return await asyncio.shield(reply)
+            return await replied
         except asyncio.CancelledError:
-            self._channel.send(Cancel())
             try:
-                await asyncio.wait([reply], timeout=_CLEANUP_SECONDS)
+                await self._stop(run)
             finally:
                 # Even if the handler has stopped, processes that it started may still be running.
                 await self._kill_and_wait()
-            result = reply.result() if reply.done() else None
-            if result is None or result.was_stopped or not (task := asyncio.current_task()):
+            reply: Returned | Raised | None = self._reply
+            if not run.interrupted or (reply and reply.was_stopped):
                 raise
-            task.uncancel()
-            return result
+            if reply and (task := asyncio.current_task()):
+                task.uncancel()
+            return reply
         finally:
             self._run, self._job_context = None, contextvars.Context()
+
+    async def _stop(self, run: Run) -> None:
+        if not run.interrupted:  # The event loop is closing.
+            return
+
+        def is_over() -> bool:
+            return self._lifeline.closed or time.monotonic() >= run.kill_at
+
+        with suppress(OSError):
+            self._stopper.send(encode(Stop(run.interrupted)))
+        await wait_until(lambda: self._reply is not None or is_over(), run.grace)
+        if self._reply is not None:
+            # The lifespan and the exit handlers may have something to send, such as this error.
+            self.ask_to_exit()
+            await wait_until(is_over, _EXIT_SECONDS)
 
     @property
     def is_alive(self) -> bool:
@@ -134,8 +156,12 @@ class Child:
                 self._host.progress_changed()
         elif isinstance(message, LeftWork):
             self.has_leftovers = True
-        elif not self._reply.done():
-            self._reply.set_result(message)
+        elif isinstance(message, Spent):
+            self.is_spent = True
+        else:
+            self._reply = message
+            if not self._replied.done():
+                self._replied.set_result(message)
 
     async def _close_channel_on_exit(self) -> None:
         """The socket stays open after the child's exit if a process that it forked still has it."""
@@ -148,17 +174,18 @@ class Child:
     async def _kill_and_wait(self) -> None:
         self.kill()
         self._lifeline.close()
+        self._stopper.close()
         while self._process.poll() is None:
             await asyncio.sleep(0.002)
 
 
-def _launch(channel: int, lifeline: int, inherited: Sequence[int]) -> subprocess.Popen[bytes]:
+def _launch(own: Sequence[int], inherited: Sequence[int]) -> subprocess.Popen[bytes]:
     # multiprocessing.Process cannot do this. It refuses to start from a daemonic process, makes the
     # app's own set_start_method raise, runs the main script again even if that only imports the
     # handlers, and does not run a package's __main__.py that defines them.
     return subprocess.Popen(
-        [sys.executable, "-c", _PROGRAM, str(channel), str(lifeline), *map(str, sys.path)],
+        [sys.executable, "-c", _PROGRAM, *map(str, own), *map(str, sys.path)],
         stdin=subprocess.DEVNULL,
-        pass_fds=(channel, lifeline, *inherited),
+        pass_fds=(*own, *inherited),
         start_new_session=True,
     )

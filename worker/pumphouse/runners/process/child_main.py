@@ -4,14 +4,16 @@ import asyncio
 import fcntl
 import logging
 import os
+import resource
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from logging.handlers import QueueHandler
 from types import NoneType
-from typing import Any
 
 from opentelemetry import context
 from opentelemetry.trace import SpanContext
@@ -19,21 +21,23 @@ from opentelemetry.trace import SpanContext
 from pumphouse.app import App
 from pumphouse.errors import PumphouseError
 from pumphouse.job import Ended
-from pumphouse.model.attempts import Outcome, Run, Verdict
+from pumphouse.model.attempts import Run
 from pumphouse.runners import executors
 from pumphouse.runners.containment import context_copier
 from pumphouse.runners.failures import describe, outline
+from pumphouse.runners.middleware import uses_loop
 from pumphouse.runners.process.app_import import import_app
 from pumphouse.runners.process.channel import ChildChannel
 from pumphouse.runners.process.logins import WorkersLogin
+from pumphouse.runners.process.main_thread import MainThread
 from pumphouse.runners.process.messages import (
-    Cancel,
     LeftWork,
     Progress,
     Raised,
     Ready,
     Returned,
     Setup,
+    Spent,
     Start,
     StartupFailed,
 )
@@ -41,15 +45,16 @@ from pumphouse.runners.python import PythonRunner
 from pumphouse.stores import open_store
 from pumphouse.telemetry import trace_context
 from pumphouse.telemetry.current_job import RUN
-from pumphouse.util.threads import DaemonThreadPool, run_past_exits
+
+log = logging.getLogger("pumphouse.jobs")
 
 _PROGRESS_INTERVAL_SECONDS = 0.05
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
 
 def main() -> None:
-    channel_descriptor, lifeline = map(int, sys.argv[1:3])
-    for descriptor in (channel_descriptor, lifeline):
+    channel_descriptor, stopper, lifeline = map(int, sys.argv[1:4])
+    for descriptor in (channel_descriptor, stopper, lifeline):
         os.set_inheritable(descriptor, False)
     _die_with_worker(lifeline)
     _ignore_sigterm()
@@ -65,16 +70,19 @@ def main() -> None:
         logging.basicConfig(
             format="%(message)s", level=setup.log_level, handlers=[_LogForwarder(channel)]
         )
-        with asyncio.Runner() as runner:
+        # With a factory the loop is not made the thread's own, which a plain handler may want.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             # The callback that calls sys.exit may belong to an earlier job than the running one.
-            run_past_exits(runner.get_loop(), _ChildHost(setup, channel).serve(app), _log_exit)
+            main_thread = MainThread(runner.get_loop(), _log_exit)
+            host = _ChildHost(setup, channel, ChildChannel(stopper), main_thread)
+            main_thread.run_loop(host.serve(app))
     except Exception as error:
         reason = str(error) if isinstance(error, PumphouseError) else describe(error)
         channel.send(StartupFailed(reason or type(error).__name__))
 
 
 def _log_exit(error: BaseException) -> None:
-    logging.getLogger("pumphouse.jobs").error("A callback raised %s", outline(error))
+    log.error("A callback raised %s", outline(error))
 
 
 def _die_with_worker(lifeline: int) -> None:
@@ -100,19 +108,24 @@ def _ignore_sigterm() -> None:
 
 
 def _running_work() -> set[object]:
-    """The other tasks, calls and threads, except Pumphouse's own and a pool's idle threads."""
-    idle = {
-        ident
-        for ident, frame in sys._current_frames().items()  # noqa: SLF001
-        if frame.f_globals.get("__name__") == "concurrent.futures.thread"
-    }
-    threads = (each for each in threading.enumerate() if not each.name.startswith("pumphouse-"))
-    tasks = asyncio.all_tasks() - {asyncio.current_task()}
-    return {
-        *tasks,
-        *executors.unfinished.copy(),
-        *(each for each in threads if each.ident not in idle),
-    }
+    """The tasks, calls and threads, except Pumphouse's own and a pool's idle threads."""
+    work: set[object] = {*asyncio.all_tasks(), *executors.unfinished.copy()}
+    threads = [each for each in threading.enumerate() if not each.name.startswith("pumphouse-")]
+    if len(threads) > 1:  # One is the main thread.
+        frames = sys._current_frames()  # noqa: SLF001
+        for thread in threads:
+            frame = frames.get(thread.ident or 0)
+            is_idle = frame and frame.f_globals.get("__name__") == "concurrent.futures.thread"
+            if not (is_idle or thread is threading.main_thread()):
+                work.add(thread)
+    return work
+
+
+def _resident_bytes() -> int:
+    if sys.platform == "linux":  # Its peak would count the worker's memory from before the exec.
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * resource.getpagesize()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 class _LogForwarder(QueueHandler):
@@ -138,11 +151,18 @@ class _ChildHost:
     """The `Host` of the child's runner, which takes its jobs from the worker and not a store."""
 
     concurrency = 1
+    is_claiming = has_free_slot = False
 
-    def __init__(self, setup: Setup, channel: ChildChannel) -> None:
+    def __init__(
+        self, setup: Setup, channel: ChildChannel, stopper: ChildChannel, main_thread: MainThread
+    ) -> None:
         self.store = open_store(setup.location)
         self.name = setup.worker_name
+        self._limits = setup.limits
         self._channel = channel
+        self._stopper = stopper
+        self._main_thread = main_thread
+        self._jobs = 0
         self._run: Run | None = None
         self._has_new_progress = threading.Event()
 
@@ -161,34 +181,42 @@ class _ChildHost:
             time.sleep(_PROGRESS_INTERVAL_SECONDS)
 
     async def serve(self, app: App) -> None:
-        runner = PythonRunner(app)
-        reader_thread = DaemonThreadPool("pumphouse-channel")
-        threading.Thread(target=self._forward_progress, daemon=True).start()
+        main_thread, loop = self._main_thread, asyncio.get_running_loop()
+        runner = PythonRunner(app, threads=main_thread, call_plain=main_thread.call_interruptibly)
+        for work in (self._forward_progress, self._stop_when_told):
+            threading.Thread(None, work, "pumphouse-child", daemon=True).start()
         with self.store:
             async with runner.serving(self):
-                new_context = context_copier()
+                # Lending the loop costs each job two thread switches, so it is done only for code
+                # that may need the loop while a plain handler runs.
+                if runner.has_async_lifespan or any(map(uses_loop, app.middleware)):
+                    main_thread.keep_loop_running()
+                ended = loop.create_future()
+                arguments = runner, context_copier(), ended
+                loop.add_reader(self._channel.descriptor, self._on_readable, *arguments)
                 self._channel.send(Ready())
-                while True:
-                    match await reader_thread.run(self._receive):
-                        case Start(job, lease, traceparent, tracestate):
-                            run = Run(job, lease)
-                            execute = self._execute(
-                                runner, run, trace_context.parse(traceparent, tracestate)
-                            )
-                            run.task = asyncio.create_task(execute, context=new_context())
-                            self._run = run
-                        case Cancel():
-                            if self._run and self._run.task:
-                                self._run.task.cancel()
-                        case _:  # The worker has sent Exit, or has gone.
-                            return
+                await ended
 
-    def _receive(self) -> Any:
-        message = self._channel.receive()
-        if isinstance(message, Cancel) and (run := self._run):
-            # `job.cancelled` is set from this thread, because the handler may be blocking the loop.
-            run.interrupted = Outcome(run.job.id, run.lease.token, Verdict.CANCELLED)
-        return message
+    def _on_readable(
+        self, runner: PythonRunner, new_context: Callable[[], Context], ended: asyncio.Future[None]
+    ) -> None:
+        match self._channel.receive():
+            case Start(job, lease, traceparent, tracestate):
+                run = Run(job, lease)
+                execute = self._execute(runner, run, trace_context.parse(traceparent, tracestate))
+                run.task = asyncio.Task(execute, context=new_context())
+                self._run = run
+            case _:  # The worker has sent Exit, or has gone.
+                ended.get_loop().remove_reader(self._channel.descriptor)
+                ended.set_result(None)
+
+    def _stop_when_told(self) -> None:
+        """This has a thread of its own, because the handler may be blocking the loop."""
+        if stop := self._stopper.receive():
+            while not (run := self._run):  # The message may have overtaken its job's Start.
+                time.sleep(0.005)
+            run.interrupted = stop.outcome
+            self._main_thread.interrupt(run)
 
     async def _execute(self, runner: PythonRunner, run: Run, parent: SpanContext) -> None:
         RUN.set(run)
@@ -217,4 +245,13 @@ class _ChildHost:
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
+        if self._is_spent():
+            self._channel.send(Spent())
         self._channel.send(reply)
+
+    def _is_spent(self) -> bool:
+        self._jobs += 1
+        if self._limits.memory and (used := _resident_bytes()) > self._limits.memory:
+            log.info("A child process uses %d MiB, over its limit, and is replaced.", used >> 20)
+            return True
+        return self._jobs == self._limits.jobs

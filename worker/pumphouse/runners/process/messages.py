@@ -4,13 +4,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pumphouse.job import Ended, Snooze
-from pumphouse.model.attempts import Lease, Verdict
+from pumphouse.model.attempts import Lease, Outcome, Verdict
 from pumphouse.model.claims import Claimed
 from pumphouse.runners.failures import namesake
 from pumphouse.runners.process.app_import import AppOrigin
 from pumphouse.stores import Location
 
 # The worker sends these.
+
+
+class ChildLimits(NamedTuple):
+    """A child is replaced after the job with which it reaches one of these."""
+
+    jobs: int | None = None
+    memory: int | None = None  # This is resident memory, in bytes.
 
 
 class Setup(NamedTuple):
@@ -21,6 +28,7 @@ class Setup(NamedTuple):
     worker_name: str
     log_level: int
     start_tracing: Callable[[], object] | None
+    limits: ChildLimits
 
 
 class Start(NamedTuple):
@@ -30,8 +38,10 @@ class Start(NamedTuple):
     tracestate: str | None
 
 
-class Cancel(NamedTuple):
-    """Asks the child to cancel its handler. The worker kills the child shortly afterwards."""
+class Stop(NamedTuple):
+    """Asks the child to stop its job, which is its last. It comes by a socket of its own."""
+
+    outcome: Outcome
 
 
 class Exit(NamedTuple):
@@ -51,6 +61,10 @@ class StartupFailed(NamedTuple):
 
 class LeftWork(NamedTuple):
     """A job has ended, and threads or tasks that it started are still running."""
+
+
+class Spent(NamedTuple):
+    """The child has reached one of its limits, and is to be given no further job."""
 
 
 class Progress(NamedTuple):

@@ -12,13 +12,13 @@ from typing import Self
 
 from pumphouse.app import App
 from pumphouse.errors import ConfigurationError
-from pumphouse.job import Ended
 from pumphouse.model.attempts import Run, Verdict
 from pumphouse.runners.base import Host, Start
+from pumphouse.runners.failures import ProcessEnded
 from pumphouse.runners.process.app_import import origin_of
 from pumphouse.runners.process.child import Child
 from pumphouse.runners.process.logins import LoginServer
-from pumphouse.runners.process.messages import Returned, Setup, StartupFailed
+from pumphouse.runners.process.messages import ChildLimits, Returned, Setup, StartupFailed
 from pumphouse.telemetry import setup
 
 _EXIT_SECONDS = 2.0  # An idle child has this long to leave its lifespan before it is killed.
@@ -28,14 +28,10 @@ _UNTIMED_WAIT_SECONDS = 300.0  # A longer wait for a child counts towards a time
 _MAX_STARTING = min(os.cpu_count() or 1, 4)
 
 
-class ProcessEnded(Ended):
-    """The child ended without a reply, which counts as an ordinary failed attempt."""
-
-
 class ProcessPool:
     """Keeps one child ready, and starts more while jobs wait for one."""
 
-    def __init__(self, app: App, host: Host) -> None:
+    def __init__(self, app: App, host: Host, limits: ChildLimits) -> None:
         if os.name != "posix":
             raise ConfigurationError("process=True needs Linux or macOS: remove it, or use WSL.")
         origin, logins = origin_of(app), host.store.logins
@@ -48,6 +44,7 @@ class ProcessPool:
             worker_name=host.name,
             log_level=logging.getLogger().getEffectiveLevel(),
             start_tracing=setup.for_children() if setup.is_wanted() else None,
+            limits=limits,
         )
         self._host = host
         self._handlers = app.handlers
@@ -81,7 +78,7 @@ class ProcessPool:
 
     async def _stop_children(self) -> None:
         for child in self._children:
-            if child in self._idle:
+            if child in self._idle or child.is_spent:
                 child.ask_to_exit()
             else:
                 child.kill()
@@ -95,7 +92,8 @@ class ProcessPool:
 
     async def reserve(self, run: Run) -> Start:
         """The gate of a `process=True` kind. What it returns must be called."""
-        max_attempts = run.job.max_attempts or self._handlers[run.job.kind].policy.max_attempts
+        handler = self._handlers[run.job.kind]
+        max_attempts = run.job.max_attempts or handler.policy.max_attempts
         can_be_spared = max_attempts > 1 and run.job.id not in self._spared
         run.timed_from = time.monotonic() + _UNTIMED_WAIT_SECONDS
         try:
@@ -103,23 +101,25 @@ class ProcessPool:
                 _retire(child)
         except ProcessEnded as error:
             return partial(_fail, error)
-        run.timed_from = time.monotonic()
+        run.timed_from, run.grace = time.monotonic(), handler.grace
         return partial(self._run_in, child)
 
     async def _run_in(self, child: Child, run: Run) -> bytes | None:
         try:
             reply = await child.run(run)
         finally:
-            if child.is_alive:
+            if child.is_alive and not child.is_spent:
                 self._release(child)
-            elif not self._idle and not self._starting:
-                self._start_child()
+            else:
+                _retire(child)
+                if not self._idle and not self._starting:
+                    self._start_child()
         if isinstance(reply, Returned):
             return reply.result
         if reply is not None:
             raise reply.as_error()
         error = ProcessEnded(f"The handler's process {child.describe_exit()}.")
-        if child.has_leftovers:
+        if child.has_leftovers and not run.interrupted:
             # The death may be an earlier job's fault. A start in a clean child will tell.
             error.verdict = Verdict.HANDED_BACK
             self._spared.append(run.job.id)

@@ -1,0 +1,151 @@
+"""Runs a child's plain handlers on its main thread, where a signal can interrupt them."""
+
+import asyncio
+import contextvars
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from functools import partial
+from queue import SimpleQueue
+from types import FrameType
+from typing import Any
+
+from pumphouse.job import JobTimeout
+from pumphouse.model.attempts import Run, Verdict
+from pumphouse.runners.failures import stop_error
+from pumphouse.util.threads import resolve
+
+# Handlers are free to use SIGALRM, and on Linux both of the user's signals.
+_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
+_RESEND_SECONDS = 0.01
+# Unless it has timed out, a handler that watches `job.cancelled` has this long to leave by itself.
+_NOTICE_SECONDS = 0.2
+
+# Libraries tidy up after a Ctrl-C where they do not after other errors. psycopg, for one, cancels
+# its query, and would otherwise leave the connection useless to the handler's `finally`.
+_LIKE_CTRL_C: dict[type, type] = {
+    base: type(base.__name__, (base, KeyboardInterrupt), {"__module__": base.__module__})
+    for base in (JobTimeout, asyncio.CancelledError)
+}
+
+
+class MainThread:
+    """A `ThreadRunner` that stops the event loop, which shares the main thread, for each call."""
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, on_exit: Callable[[BaseException], object]
+    ) -> None:
+        """`on_exit` is called when one of the loop's callbacks calls sys.exit."""
+        self._loop = loop
+        self._on_exit = on_exit
+        self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
+        self._lent: SimpleQueue[None] | None = None
+        self._given_back: SimpleQueue[None] = SimpleQueue()
+        self._is_in_call = self._is_in_handler = self._has_raised = self._is_wanted_back = False
+        self._stopping: Run | None = None
+        signal.signal(_SIGNAL, self._on_signal)
+
+    def keep_loop_running(self) -> None:
+        """From now on, have another thread run the loop during each call."""
+        self._lent = SimpleQueue()
+        threading.Thread(None, self._borrow, "pumphouse-loop", [self._lent], daemon=True).start()
+
+    def run(self, function: Callable[..., Any], /, *args: object) -> asyncio.Future[Any]:
+        call = partial(contextvars.copy_context().run, function, *args)
+        self._calls.append((call, future := self._loop.create_future()))
+        self._loop.stop()
+        return future
+
+    def close(self) -> None: ...
+
+    def run_loop(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(coroutine)
+        task.add_done_callback(lambda _: self._loop.stop())
+        while not task.done():
+            self._run_until_stopped()
+            while self._calls:
+                self._call(*self._calls.popleft())
+        self._loop.call_soon(self._loop.stop)  # This uses up the task's own stop, if it is queued.
+        self._run_until_stopped()
+        task.result()
+
+    def _run_until_stopped(self) -> None:
+        try:
+            self._loop.run_forever()
+        except (SystemExit, KeyboardInterrupt) as error:
+            self._on_exit(error)
+
+    def _call(self, call: Callable[[], Any], future: asyncio.Future[Any]) -> None:
+        result, error = None, None
+        self._is_in_call = True
+        if self._lent:
+            self._lent.put(None)
+        try:
+            result = call()
+        except BaseException as raised:
+            error = raised
+        if self._lent:
+            self._loop.call_soon_threadsafe(self._give_back)
+            self._given_back.get()
+        self._is_in_call = False
+        resolve(future, result, error)
+
+    def _borrow(self, lent: SimpleQueue[None]) -> None:
+        while True:
+            lent.get()
+            while not self._is_wanted_back:
+                self._run_until_stopped()
+            self._is_wanted_back = False
+            self._given_back.put(None)
+
+    def _give_back(self) -> None:
+        self._is_wanted_back = True
+        self._loop.stop()
+
+    def call_interruptibly(self, function: Callable[..., Any], *args: object) -> Any:
+        """Only a handler is called this way, so its middleware can clean up undisturbed."""
+        try:
+            try:
+                self._is_in_handler = True
+                return function(*args)
+            finally:
+                self._is_in_handler = False
+        except KeyboardInterrupt as error:
+            if self._stopping and type(error) in _LIKE_CTRL_C.values():
+                raise stop_error(self._stopping).with_traceback(error.__traceback__) from None
+            raise
+
+    def interrupt(self, run: Run) -> None:
+        """Stop an interrupted run, wherever it has got to. This takes over the calling thread."""
+        assert run.interrupted
+        self._stopping, has_cancelled = run, False
+        notice = 0 if run.interrupted.verdict is Verdict.TIMEOUT else _NOTICE_SECONDS
+        raise_at = time.monotonic() + notice
+        while not self._has_raised and run.task and not run.task.done():
+            if self._is_in_handler and time.monotonic() >= raise_at:
+                signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
+            elif not (self._is_in_call or has_cancelled):
+                has_cancelled = True
+                self._loop.call_soon_threadsafe(_cancel, run)
+            time.sleep(_RESEND_SECONDS)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        run = self._stopping
+        if run and self._is_in_handler and not (self._has_raised or _is_logging(frame)):
+            self._has_raised = run.saw_cancelled = True
+            error = stop_error(run)
+            raise _LIKE_CTRL_C[type(error)](*error.args)
+
+
+def _cancel(run: Run) -> None:
+    if run.task and not run.saw_cancelled:  # If it has seen, its middleware may be cleaning up.
+        run.task.cancel()
+
+
+def _is_logging(frame: FrameType | None) -> bool:
+    """`logging` would swallow the error, and might leave half of a record on the channel."""
+    while frame and frame.f_globals.get("__name__") != "logging":
+        frame = frame.f_back
+    return frame is not None
