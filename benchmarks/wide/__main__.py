@@ -5,6 +5,7 @@ import argparse
 from benchmarks.harness.install import cache_directory
 from benchmarks.harness.postgres import start_server
 from benchmarks.wide import (
+    batches,
     costs,
     figures,
     interfaces,
@@ -12,6 +13,7 @@ from benchmarks.wide import (
     limits,
     loads,
     pages,
+    prefork,
     release,
     sizes,
 )
@@ -33,6 +35,7 @@ MEASUREMENTS = {
         ),
         *(release.families, release.handover, release.map_reduce),
         *(release.flood, release.held_keys),
+        *(prefork.prefork, batches.batches),
         figures.figures,
         *(loads.failures, loads.many_queues, loads.held_limit, loads.idempotent),
         libraries.libraries,

@@ -108,10 +108,12 @@ class BenchStore:
 
     @contextmanager
     def worker(
-        self, *options: str, target: str = APP, concurrency: int = 100, **environment: str
+        self, *options: str, target: str = APP, concurrency: int | None = 100, **environment: str
     ) -> Iterator[Process]:
         before = len(self.client.workers())
-        arguments = [target, "--url", self.url, f"--concurrency={concurrency}", *options]
+        arguments = [target, "--url", self.url, *options]
+        if concurrency:
+            arguments.append(f"--concurrency={concurrency}")
         with python_module("pumphouse", "worker", *arguments, **environment) as process:
             if not wait_until(lambda: len(self.client.workers()) > before, 30, 0.02):
                 raise process.failure("did not start")
