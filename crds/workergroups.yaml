@@ -294,6 +294,13 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 2147483647
+                    ratePerKey:
+                      description: The most jobs with the same concurrency key started in a period.
+                      type: string
+                      maxLength: 48
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^([0-9.]+ ?/ ?[0-9.]*[a-z]+)$')
+                        message: must be a rate, such as 100/s or 5000/h
                     orderingOnFailure:
                       description: Whether a failed job holds up the rest of its ordering key. Block unless
                         set.

@@ -53,6 +53,11 @@ async def add_backlog(client, pump, count):
     client.enqueue_many(NewJob("old", depends_on=[parent]) for parent in parents)
     for key in ("ordering_key", "coalesce_key"):
         client.enqueue_many(NewJob("old", delay=3600, **{key: new_key()}) for _ in range(count))
+    client.set_limits("throttled", rate_per_key="1/h")
+    keys = ["big"] * count + [new_key() for _ in range(count)] * 2
+    client.enqueue_many(NewJob("old", queue="throttled", concurrency_key=key) for key in keys)
+    pump.succeed(*await pump.claim("throttled", count=2 * count))
+    pump.review("throttled")
     # No pump serves this queue, so nothing ever looks at its keys.
     client.enqueue_many(NewJob("old", queue="unserved", ordering_key=new_key()) for _ in parents)
     await pump.claim()  # The first jobs of "big" and "stuck" start, and never end.

@@ -15,7 +15,7 @@ class Exemption(NamedTuple):
 ALWAYS = [
     Exemption(
         "It repairs a restore or a wrong clock, by one pass over the unfinished jobs.",
-        45,
+        60,
         ("clock.late_jobs", "ids.reused", "skip_used_ids(): SELECT setval"),
     ),
     Exemption(

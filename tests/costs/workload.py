@@ -18,6 +18,8 @@ from pumphouse.engine import (
     installation,
     leases,
     paging,
+    permits,
+    queues,
     retention,
     roll_up,
     schedules,
@@ -65,6 +67,8 @@ BOUNDS = [
     (dependencies, "_MOST_ROWS", 20),
     (paging, "ID_WINDOW", 20),
     (paging, "_FEW", 20),
+    (permits, "_PAGE", 10),
+    (permits, "_PAGES", 2),
     (suspects, "_RECENT_ATTEMPTS", 10),
     (trials, "_SAMPLE", 10),
     (trials, "_FEWEST_OF_A_QUEUE", 10),
@@ -224,6 +228,25 @@ async def displace_a_job_from_its_slot(client, pump):
     for job in reversed(jobs):
         assert await pump.claim() == [job]
         pump.succeed(job)
+
+
+@step
+async def run_jobs_under_a_rate_per_key(client, pump):
+    queue, keys = "throttled", [new_key(), new_key()]
+    client.enqueue_many(NewJob("kind", queue=queue, concurrency_key=key) for key in keys)
+    pump.review(queue)
+    mine = "queue = 'throttled' AND concurrency_key {among :keys}"
+    sql(client.store, f"UPDATE {{schema}}.job SET run_at = 1 WHERE {mine}", keys=tuple(keys))
+    await pump.complete(*[job.id for job in (await pump.claim_once(queue)).jobs])
+    pump.review(queue)
+    client.inspector.demand((queue,), "owner")
+    due = f"UPDATE {{schema}}.key_permit SET next_permit = 1, due_at = 1 WHERE {mine}"
+    sql(client.store, due, keys=tuple(keys))
+    pump.review(queue)
+    permits.review_stranded(client.store, {})
+    client.set_limits("small", rate_per_key="1/s")
+    client.store.transact(lambda session: queues.settings(session, queue, True), Mode.READ)
+    client.set_limits("small")
 
 
 @step

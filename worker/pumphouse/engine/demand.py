@@ -1,6 +1,6 @@
 """How much work a set of queues has, for the autoscaler. Every count in it is bounded."""
 
-from pumphouse.engine import declarations, figures, installation, queues, stats, workers
+from pumphouse.engine import declarations, figures, installation, permits, queues, stats, workers
 from pumphouse.errors import StoreError, StoreUnavailable
 from pumphouse.model.durations import MICROSECONDS, parse_rate
 from pumphouse.model.states import StoredState
@@ -50,7 +50,7 @@ def _demand(
     successes = []
     for name in names:
         unreviewed = stats.unreviewed(session, name, COUNT_LIMIT)
-        settings = queues.settings(session, name, with_owners=False)
+        settings = queues.settings(session, name, is_version_one=version == 1)
         queue = stats.record(session, name, COUNT_LIMIT, unreviewed, settings)
         successes += session.run(_sql.recent_successes, queue=name, count=_RECENT)
         [(expired, lease_ends, next_due, next_permit)] = session.run(_sql.times, queue=name)
@@ -64,6 +64,10 @@ def _demand(
             if state == [StoredState.AWAITING_KEY_SLOT, "blocked"]
         }
         startable = queue.due + expired + len(capped)
+        if queue.limits.rate_per_key:  # Only a job whose permit has come needs a pod.
+            permitted, next_key_permit = permits.outlook(session, name, COUNT_LIMIT)
+            startable += permitted
+            times.append(next_key_permit)
         if not startable and len(unreviewed) == COUNT_LIMIT:
             startable = 1  # The reviews that were not read may release a job.
         allowed = startable

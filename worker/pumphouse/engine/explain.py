@@ -3,7 +3,7 @@
 from pumphouse.engine import keys, queues, search, suspects, waiting
 from pumphouse.engine.transaction import transaction
 from pumphouse.model import validation
-from pumphouse.model.holdups import Holdup, holdup
+from pumphouse.model.holdups import Holdup, holdup, key_rate
 from pumphouse.model.jobs import (
     WAKE_SOURCES,
     Attempt,
@@ -74,6 +74,10 @@ def _attempt(row: Row) -> Attempt:
 def _holdup(session: Session, job: JobRecord) -> Holdup:
     if job.state is State.BLOCKED and (blocker := _blocker(session, job)):
         return Holdup(Cause.BLOCKED, blocker)
+    if job.state is State.BLOCKED and job.concurrency_key:
+        rate = queues.settings(session, job.queue).limits.rate_per_key
+        if rate:
+            return key_rate(job.concurrency_key, rate)
     if job.unserved:
         return waiting.no_handler(job.kind)
     if (waited := (validation.moment(session.now) - job.run_at).total_seconds()) >= 0:

@@ -7,7 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from pumphouse.engine import reviews
+from pumphouse.engine.permits import Permits
 from pumphouse.engine.reviews import Batch, Subject
+from pumphouse.model.validation import MAX_INT
 from pumphouse.stores.base import Session
 from pumphouse.stores.sql_template import Statements
 
@@ -58,13 +60,16 @@ def free_turns(session: Session, ids: list[int]) -> set[str]:
 def admit(batch: Batch) -> bool:
     """Give the free slots of the reviewed keys to waiting jobs. Returns whether any got one."""
     session, queue = batch.session, batch.queue
+    cap, interval = next(iter(session.run(_sql.key_limits, queue=queue)), (None, None))
+    permits = Permits(batch, interval) if interval else None
     subjects = {each.concurrency_key: each for each in batch.opened_at if each.concurrency_key}
     if not subjects:
         return False
-    cap = next(iter(session.column(_sql.per_key_cap, queue=queue)), None)
-    share = min(cap or _SHARE, _SHARE, batch.row_limit)
+    share = min(cap or _SHARE, permits.most_at_once if permits else _SHARE, _SHARE, batch.row_limit)
     waiting = _waiting(batch, subjects, share)
-    rooms = dict.fromkeys(waiting, share + 1) if cap is None else _make_room(batch, waiting, cap)
+    rooms, displaced = dict.fromkeys(waiting, share + 1), set[int]()
+    if cap or permits:
+        rooms, displaced = _make_room(batch, waiting, cap or MAX_INT, permits)
     wanted = {key: min(rooms[key], share, len(jobs)) for key, jobs in waiting.items()}
     chosen = [job for key, jobs in waiting.items() for job in jobs[: wanted[key]]]
     if chosen and len(session.run(_sql.lock_waiting, ids=[j.id for j in chosen])) < len(chosen):
@@ -73,8 +78,11 @@ def admit(batch: Batch) -> bool:
         chosen = [_Waiting(*row) for row in session.run_many(_sql.lock_next_waiting, parameters)]
     ids_by_time = defaultdict(list)
     for job in chosen:
-        ids_by_time[batch.opened_at[subjects[job.key]]].append(job.id)
+        opened_at = batch.opened_at[subjects[job.key]]
+        ids_by_time[max(opened_at, permits.next_permit(job.key) if permits else 0)].append(job.id)
     session.run_many(_sql.admit, [{"ids": ids, "at": at} for at, ids in ids_by_time.items()])
+    if permits:
+        permits.save([(job.id, job.key) for job in chosen], displaced)
 
     taken, admitted, firsts = Counter(job.key for job in chosen), set(chosen), []
     for key, jobs in waiting.items():
@@ -83,22 +91,25 @@ def admit(batch: Batch) -> bool:
         elif first := next((job for job in jobs if job not in admitted), None):
             if taken[key] < rooms[key]:
                 batch.unfinished.add(subjects[key])
-            elif session.store.hands_keys_on:
+            elif session.store.hands_keys_on and not permits:
                 firsts.append({"queue": queue, **first._asdict()})
     if overtaken := session.run_many(_sql.admitted_after, firsts):
         _mark_overtaken(batch, {job_id: subjects[key] for job_id, key in overtaken})
     return bool(chosen)
 
 
-def _make_room(batch: Batch, waiting: dict[str, list[_Waiting]], cap: int) -> dict[str, int]:
-    """Returns each key's free slots, once its urgent jobs have displaced those that they outrank.
+def _make_room(
+    batch: Batch, waiting: dict[str, list[_Waiting]], cap: int, permits: Permits | None
+) -> tuple[dict[str, int], set[int]]:
+    """Returns each key's free slots, and the jobs that more urgent ones of their keys displaced.
 
-    Only a job that has not started is displaced. It takes its place among the `waiting`.
+    Only a job that has not started is displaced. It takes its place among the `waiting`, and leaves
+    its permit with its slot.
     """
     session, rooms, rivals = batch.session, {}, {}
     counts = session.run_many(_sql.count_admitted, _for_keys(batch.queue, waiting))
     for (key, jobs), (count, least_urgent) in zip(waiting.items(), counts, strict=True):
-        rooms[key] = cap - count
+        rooms[key] = min(cap - count, permits.available(key) if permits else cap)
         if least_urgent is not None and count <= cap:
             rivals[key] = [job for job in jobs[rooms[key] :] if job.precedence < least_urgent]
     parameters = [{"queue": batch.queue, "key": k, "count": len(v)} for k, v in rivals.items() if v]
@@ -111,7 +122,7 @@ def _make_room(batch: Batch, waiting: dict[str, list[_Waiting]], cap: int) -> di
             rooms[holder.key] += 1
     if displaced:
         session.run(_sql.displace, ids=displaced)
-    return {key: max(0, room) for key, room in rooms.items()}
+    return {key: max(0, room) for key, room in rooms.items()}, set(displaced)
 
 
 def _mark_overtaken(batch: Batch, subject_of: dict[int, Subject]) -> None:
@@ -151,7 +162,7 @@ def is_full(session: Session, queue: str, key: str, cap: int) -> bool:
 
 
 def reassign_slots(session: Session, queue: str) -> None:
-    """After the per-key cap has changed, reassign the slots of keyed jobs that are not running.
+    """After a per-key limit has changed, reassign the slots of keyed jobs that are not running.
 
     The caller holds the queue's lock. The jobs are locked in index order rather than by id, since
     sorting a whole backlog would cost more than the rare deadlock does.

@@ -41,8 +41,10 @@ SELECT id FROM {schema}.job {with skip} WHERE id {in :ids} {for touch}
 -- name: mark_overtaken
 UPDATE {schema}.job SET watched = watched | {watched.by_key} {seek job} WHERE id {in :ids}
 
--- name: per_key_cap
-SELECT max_running_per_key FROM {schema}.queue WHERE name = :queue
+-- name: key_limits
+SELECT CASE WHEN max_running_per_key = 0 THEN key_cap ELSE max_running_per_key END,
+    CASE WHEN max_running_per_key = 0 THEN key_interval END
+FROM {schema}.queue WHERE name = :queue
 
 -- name: count_admitted
 -- It also returns the precedence of the least urgent job that has a slot and has yet to start.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import structs
 
-from pumphouse.engine import keys, unblock
+from pumphouse.engine import keys, permits, unblock
 from pumphouse.engine.transaction import transaction
 from pumphouse.errors import OwnershipConflict
 from pumphouse.model.durations import MICROSECONDS, microseconds, parse_rate
@@ -16,7 +16,7 @@ from pumphouse.stores.steps import Row
 
 _sql = Statements(__file__)
 
-CHANGE_SECONDS = 600  # Changing the per-key cap updates every keyed job in the backlog.
+CHANGE_SECONDS = 600  # Changing a per-key limit updates every keyed job in the backlog.
 
 
 class LimitChange(NamedTuple):
@@ -25,17 +25,22 @@ class LimitChange(NamedTuple):
     owners: dict[str, str]
 
     @property
-    def changes_key_cap(self) -> bool:
-        return self.limits.max_running_per_key != self.current.limits.max_running_per_key
+    def changes_key_limits(self) -> bool:
+        before, after = self.current.limits, self.limits
+        is_same_cap = before.max_running_per_key == after.max_running_per_key
+        return not is_same_cap or before.rate_per_key != after.rate_per_key
 
 
 def _settings(row: Row) -> QueueSettings:
-    name, paused, owner, owners_text = row[:4]
-    max_running, per_key, rate, burst, on_failure, retain, retain_failed = row[4:]
+    name, paused, owner, owners_text, rate_per_key, key_cap = row[:6]
+    max_running, per_key, rate, burst, on_failure, retain, retain_failed = row[6:]
+    # A 0.1.0 release that has set the cap again has thereby removed the rate per key.
+    has_key_rate = per_key == 0
     limits = Limits(
         max_running=max_running,
-        max_running_per_key=per_key,
+        max_running_per_key=key_cap if has_key_rate else per_key,
         rate=rate,
+        rate_per_key=rate_per_key if has_key_rate else None,
         burst=burst,
         ordering_on_failure=on_failure,
         retain=retain and retain / MICROSECONDS,
@@ -48,18 +53,19 @@ def _settings(row: Row) -> QueueSettings:
     return QueueSettings(name=name, paused=bool(paused), limits=limits, owner=owner, owners=named)
 
 
-def settings(session: Session, queue: str, with_owners: bool = True) -> QueueSettings:
-    rows = session.run(_sql.settings, queue=queue, **{"full" if with_owners else "brief": 1})
+def settings(session: Session, queue: str, is_version_one: bool = False) -> QueueSettings:
+    version = "version_one" if is_version_one else "current"
+    rows = session.run(_sql.settings, queue=queue, **{version: 1})
     return _settings(rows[0]) if rows else QueueSettings(name=queue)
 
 
 def all_settings(session: Session) -> list[QueueSettings]:
-    return [_settings(row) for row in session.run(_sql.settings, full=1)]
+    return [_settings(row) for row in session.run(_sql.settings, current=1)]
 
 
 def _ensure_row(session: Session, queue: str) -> None:
     session.lock("declarations")
-    if not session.run(_sql.settings, queue=queue, brief=1):
+    if not session.run(_sql.settings, queue=queue, current=1):
         session.run(_sql.add, queue=queue)
 
 
@@ -92,7 +98,7 @@ def change_limits(session: Session, queue: str, changes: LimitChanges, force: bo
 def replace_limits(session: Session, changes: list[LimitChange]) -> None:
     """The caller holds the lock `declarations`."""
     # The order of locks wants every queue's lock to be taken before any job's.
-    for queue in sorted(each.current.name for each in changes if each.changes_key_cap):
+    for queue in sorted(each.current.name for each in changes if each.changes_key_limits):
         session.lock(unblock.lock_name(queue))
     for change in changes:
         _apply(session, change)
@@ -104,9 +110,15 @@ def _apply(session: Session, change: LimitChange) -> None:
     if (before, current.owners) == (limits, owners):
         return
     _ensure_row(session, queue)
-    if change.changes_key_cap:
+    if change.changes_key_limits:
         keys.reassign_slots(session, queue)
+    if limits.rate_per_key != before.rate_per_key:
+        permits.forget(session, queue)
     values = structs.asdict(limits)
+    values["key_interval"] = values["key_cap"] = None
+    if limits.rate_per_key:  # The migration `permits.sql` says why the cap moves.
+        values["key_interval"] = parse_rate(limits.rate_per_key).interval
+        values["key_cap"], values["max_running_per_key"] = limits.max_running_per_key, 0
     for name in ("retain", "retain_failed"):
         values[name] = None if values[name] is None else microseconds(values[name])
     interval = parse_rate(limits.rate).interval if limits.rate else None

@@ -1,7 +1,7 @@
 -- name: settings
 SELECT name, paused, owner,
-    {if :full} owners,
-    {if :brief} NULL,
+    {if :current} owners, rate_per_key, key_cap,
+    {if :version_one} NULL, NULL, NULL,
     max_running, max_running_per_key, rate, burst, ordering_on_failure, retain, retain_failed
 FROM {schema}.queue
 {if :queue} WHERE name = :queue
@@ -16,7 +16,8 @@ UPDATE {schema}.queue SET paused = :paused WHERE name = :queue
 UPDATE {schema}.queue
 SET max_running = :max_running, max_running_per_key = :max_running_per_key, rate = :rate,
     permit_interval = :permit_interval, burst = :burst, ordering_on_failure = :ordering_on_failure,
-    retain = :retain, retain_failed = :retain_failed, owner = :owner, owners = :owners
+    retain = :retain, retain_failed = :retain_failed, owner = :owner, owners = :owners,
+    rate_per_key = :rate_per_key, key_interval = :key_interval, key_cap = :key_cap
 WHERE name = :queue
 
 -- name: forget_permits

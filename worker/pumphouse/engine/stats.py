@@ -107,7 +107,7 @@ def _record(
     due = [run_at for run_at in free if run_at <= session.now]
     overdue_since = counts.scheduled_since or session.now
     oldest = min(session.now, overdue_since, ready_since.get(own.name, session.now), *due)
-    if capped and not own.limits.max_running_per_key:  # With no cap, these jobs are ready.
+    if capped and not own.limits.has_key_limits:  # With no limit, these jobs are ready.
         ready, capped, oldest = ready + capped, 0, min(oldest, counts.capped_since or oldest)
     if blocked < count_limit:  # A count at the limit is only a lower bound, so it is not reduced.
         blocked = max(0, blocked - len(free))

@@ -8,7 +8,15 @@ from pumphouse.engine import installation, queues, stats, workers
 from pumphouse.engine.transaction import pump_transaction, transaction
 from pumphouse.model import validation
 from pumphouse.model.durations import MICROSECONDS, microseconds
-from pumphouse.model.holdups import Activity, Holdup, Server, Situation, WaitingQueue, holdup
+from pumphouse.model.holdups import (
+    Activity,
+    Holdup,
+    Server,
+    Situation,
+    WaitingQueue,
+    holdup,
+    key_rate,
+)
 from pumphouse.model.jobs import Cause
 from pumphouse.model.queues import QueueRecord, QueueSettings
 from pumphouse.model.states import StoredState
@@ -95,7 +103,8 @@ def waiting_queues(session: Session, count_limit: int = 10_000) -> list[WaitingQ
             kind, since = unserved[name]
             due, found = max(due, queue.unserved), no_handler(kind)
         elif found is None:
-            since, found = blocked_since.get(name, session.now), _BLOCKED
+            since, rate = blocked_since.get(name, session.now), queue.limits.rate_per_key
+            found = key_rate(None, rate) if rate else _BLOCKED
         waited = (session.now - since) / MICROSECONDS
         return WaitingQueue(
             name, due, queue.blocked, waited, validation.moment(since), *found, count_limit

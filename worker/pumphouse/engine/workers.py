@@ -29,6 +29,7 @@ class Survey(NamedTuple):
     next_tick_in: float | None  # This is the seconds until this pump must fire a schedule.
     hints_are_on: bool
     is_too_old: bool  # The store has been migrated past what this release can use.
+    may_strand_keys: bool  # One of its queues has a rate per key, and a 0.1.0 worker is about.
 
 
 def check_in(
@@ -55,10 +56,13 @@ def check_in(
         if probe:
             session.hint(Hint(Topic.PROBE))
         [row] = session.run(_sql.survey, queues=queues, own=own_tokens, owners=owners)
-        expired, next_tick, hints, oldest_code = row
+        expired, next_tick, hints, oldest_code, key_rates = row
         next_tick_in = None if next_tick is None else (next_tick - session.now) / MICROSECONDS
         is_too_old = oldest_code > store.latest_version
-        return Survey(session.now, expired is not None, next_tick_in, bool(hints), is_too_old)
+        may_strand_keys = key_rates > 0 and reports.uncounted_until(session) > session.now
+        return Survey(
+            session.now, expired is not None, next_tick_in, bool(hints), is_too_old, may_strand_keys
+        )
 
     return pump_transaction(Mode.WRITE_NO_FLUSH if report or probe else Mode.READ)(operation)(store)
 

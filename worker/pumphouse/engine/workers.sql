@@ -36,5 +36,8 @@ SELECT (
     ORDER BY queue {limit 1}
 ), (
     SELECT MIN(next_run_at) FROM {schema}.schedule WHERE owner IS NULL OR owner {among :owners}
-), hints, oldest_code
+), hints, oldest_code, (
+    SELECT COUNT(*) FROM {schema}.queue
+    WHERE name {among :queues} AND max_running_per_key = 0
+)
 FROM {schema}.installation

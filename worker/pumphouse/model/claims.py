@@ -24,9 +24,14 @@ HAS_MAX_RUNNING: Final = 4  # The queue has a max_running, so a job's end frees 
 REVIEW: Final = 8  # The queue has rows in `review`, so `unblock` has work to do.
 COMMITTING: Final = 16  # Look again soon: an enqueue was committing, or the settings were locked.
 FAR_BELOW_LIMIT: Final = 32  # Even after this claim, under half of max_running is in use.
+PERMIT_DUE: Final = 64  # A key's row in `key_permit` is due, so `unblock` has work to do.
+NEEDS_REVIEW: Final = REVIEW | PERMIT_DUE
 
 SUSPECT_AFTER: Final = 2  # A job is a suspect once it has lost this many leases in a row.
 RATE_SLACK: Final = 10_000  # A pump may be this late for a permit without lowering the rate.
+# A key's permit is checked at the next one's time, or after this long. A claim that comes later
+# than that check leaves a review of the key.
+FIRST_PERMIT_CHECK: Final = 1_000_000
 
 # A claim promotes a batch of a queue's due jobs, oldest first. Scheduled jobs have no index by
 # priority, so if more are due it reads them, and promotes the most urgent too. It takes a fixed

@@ -59,7 +59,11 @@ class Declarations(msgspec.Struct, frozen=True):
         """
         if not self.schedules and not self.limits:
             return ""
-        return _hash({"owner": self.owner, "schedules": self.schedules, "limits": self.limits})
+        limits = {queue: msgspec.structs.asdict(each) for queue, each in self.limits.items()}
+        for each in limits.values():
+            if each["rate_per_key"] is None:  # Release 0.1.0 has no such setting.
+                del each["rate_per_key"]
+        return _hash({"owner": self.owner, "schedules": self.schedules, "limits": limits})
 
     def replaces(self, owner: str, value: object) -> bool:
         """Whether `value` is a schedule of this unnamed app, as another release declared it."""

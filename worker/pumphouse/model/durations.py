@@ -57,7 +57,7 @@ class Rate(NamedTuple):
     interval: int  # This is the microseconds between starts, rounded up to stay under the rate.
 
 
-def parse_rate(text: str) -> Rate:
+def parse_rate(text: str, what: str = "rate") -> Rate:
     """A rate such as 100/s, 5000/h or 10/30s."""
     pattern = rf"({_NUMBER}) ?/ ?({_NUMBER})?([a-z]{{1,6}})"
     if isinstance(text, str) and (match := re.fullmatch(pattern, text.strip())):
@@ -66,6 +66,6 @@ def parse_rate(text: str) -> Rate:
         if count and 1e-6 <= period / count <= 366 * 86_400:
             return Rate(text.strip(), math.ceil(round(period * MICROSECONDS / count, 6)))
     raise InvalidInput(
-        f"rate {text!r:.60} is not a rate: write 100/s, 600/m, 5000/h or 10/30s,"
+        f"{what} {text!r:.60} is not a rate: write 100/s, 600/m, 5000/h or 10/30s,"
         " between one a year and a million a second."
     )

@@ -80,6 +80,15 @@ class Situation(NamedTuple):
 _NO_SLOT = Holdup(Cause.POOL_FULL, "It is due, and waits for a free slot.")
 
 
+def key_rate(key: str | None, rate: str) -> Holdup:
+    """For a job that `rate_per_key` holds back, or for a whole queue's if there is no `key`."""
+    if key is None:
+        reason = f"It waits behind a key or a parent. Each concurrency key is limited to {rate}."
+    else:
+        reason = f'It waits for a permit: the concurrency key "{key}" is limited to {rate}.'
+    return Holdup(Cause.LIMITED, reason)
+
+
 def holdup(situation: Situation, waited: float) -> Holdup:
     """What holds up a job of the queue that is not blocked, and fell due `waited` seconds ago."""
     name, servers = situation.settings.name, situation.servers

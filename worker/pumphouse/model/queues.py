@@ -18,6 +18,7 @@ class LimitChanges(TypedDict, total=False):
     max_running_per_key: int | None
     rate: str | None
     burst: int | None
+    rate_per_key: str | None
     ordering_on_failure: Literal["block", "continue"] | None
     retain: Duration | None
     retain_failed: Duration | None
@@ -28,9 +29,14 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_running_per_key: int | None = None
     rate: str | None = None
     burst: int | None = None
+    rate_per_key: str | None = None
     ordering_on_failure: str | None = None
     retain: float | None = None  # Succeeded and cancelled jobs stay this long. None is a day.
     retain_failed: float | None = None  # Failed jobs stay this many seconds. None is for ever.
+
+    @property
+    def has_key_limits(self) -> bool:
+        return bool(self.max_running_per_key or self.rate_per_key)
 
     def given(self) -> dict[str, Any]:
         """The settings that are not at their defaults."""
@@ -53,8 +59,8 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 
 def _checked(name: str, value: Any) -> object:
-    if name == "rate":
-        return parse_rate(value).text
+    if name.startswith("rate"):
+        return parse_rate(value, name).text
     if name.startswith("retain"):
         return float(seconds(value, name))
     if name == "burst":

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from pumphouse.engine import clock, declarations, retention, roll_up, stats, workers
+from pumphouse.engine import clock, declarations, permits, retention, roll_up, stats, workers
 from pumphouse.model.declarations import Declarations
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.queues import QueueRecord
@@ -35,6 +35,7 @@ class Chores:
         self._threads = threads
         self._conflicts: set[str] = set()
         self._resume_pruning_after: dict[retention.Place, int] = {}
+        self._resume_keys_after: dict[str, str] = {}
         self.clock_jumped_at = -math.inf  # This is when the store's clock was seen to jump ahead.
         self._store_now = 0
         # These are the least and the most by which the store's clock can be ahead of ours. Until
@@ -71,6 +72,9 @@ class Chores:
             log.error("One of this worker's declarations is not in force: %s.", conflict)
         self._conflicts = set(result.conflicts)
 
+    async def review_stranded_keys(self) -> None:
+        await self._call(permits.review_stranded, self._resume_keys_after)
+
     async def run(
         self, on_scanned: Callable[[list[QueueRecord]], None], scans: bool, reachable_for: float
     ) -> None:
@@ -83,6 +87,8 @@ class Chores:
             if wrong:
                 what = ", ".join(wrong[:5])
                 log.warning("Corrected what was computed while the clock was ahead: %s.", what)
+        if "prune" in mine:
+            await self.review_stranded_keys()
         on_scanned(await self._call(stats.scan, 100_000) if "scan" in mine else [])
         if "figures" in mine:
             # Every worker looks lost after an outage, until it has had time to report again.

@@ -265,7 +265,7 @@ class Dispatcher:
                 self._at_cap.add(queue)
             elif jobs:
                 self._at_cap.discard(queue)
-            if flags & claims.REVIEW:
+            if flags & claims.NEEDS_REVIEW:
                 pump.reviewer.review([queue])
         pump.obstacles.on_answered(len(runs) >= pump.core.free_slots, now)
         self._start(runs, poll.sent_at, now)

@@ -210,7 +210,7 @@ class WaitCauses:
             elif flags & claims.MORE or want.after is not None:
                 queue.phase = _SLOT
             else:
-                queue.phase = _BLOCKED if flags & claims.REVIEW else _COMMIT
+                queue.phase = _BLOCKED if flags & claims.NEEDS_REVIEW else _COMMIT
                 queue.next_due = next_due or math.inf
                 queue.poll_at = min(now + self._poll_interval, queue.next_due)
             if queue.phase is _COMMIT and queue.poll_at > now:

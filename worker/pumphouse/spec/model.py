@@ -138,6 +138,11 @@ class Store(_Model, frozen=True):
     ] = False
 
 
+_Rate = Annotated[
+    str, _matching("[0-9.]+ ?/ ?[0-9.]*[a-z]+", 48, "a rate, such as 100/s or 5000/h")
+]
+
+
 class Queue(_Model, frozen=True):
     name: Annotated[Name, _doc("The queue's name.")]
     weight: Annotated[
@@ -150,14 +155,14 @@ class Queue(_Model, frozen=True):
         Count | None, _doc("The most jobs with the same concurrency key that run at once.")
     ] = None
     rate: Annotated[
-        Annotated[
-            str, _matching("[0-9.]+ ?/ ?[0-9.]*[a-z]+", 48, "a rate, such as 100/s or 5000/h")
-        ]
-        | None,
+        _Rate | None,
         _doc("The most jobs started in a period, over all pumps: 100/s, 5000/h or 10/30s."),
     ] = None
     burst: Annotated[
         Count | None, _doc("How many jobs may start together within the rate. One unless set.")
+    ] = None
+    rate_per_key: Annotated[
+        _Rate | None, _doc("The most jobs with the same concurrency key started in a period.")
     ] = None
     ordering_on_failure: Annotated[
         Literal["Block", "Continue"] | None,

@@ -58,7 +58,7 @@ def _claim_from(
         [(next_due, review, *settings)] = session.run(_sql.look, queue=queue)
     if next_due is not None and next_due <= session.now and not promoted:
         next_due = None  # A caller's transaction has the job locked, and the pump must not spin.
-    paused, max_running, interval, burst, next_permit = settings
+    paused, max_running, interval, burst, next_permit, key_interval = settings
     flags = claims.REVIEW if review else 0
     allowed = 0 if paused else room
     if max_running:
@@ -89,4 +89,20 @@ def _claim_from(
             session.run(_sql.spend_permits, queue=queue, next_permit=next_permit)
         if flags & claims.LIMITED and next_permit > session.now:
             next_due = min(next_due or next_permit, next_permit)
+    found = QueueClaim(jobs, flags, next_due)
+    return _with_key_permits(session, queue, key_interval, found) if key_interval else found
+
+
+def _with_key_permits(session: Session, queue: str, interval: int, found: QueueClaim) -> QueueClaim:
+    """Does a claim's part under a rate per key, which engine/permits.py explains."""
+    jobs, flags, next_due, _ = found
+    due_by = session.now - min(interval, claims.FIRST_PERMIT_CHECK)
+    if late := [job.id for job in jobs if job.flags & claims.KEYED and job.run_at <= due_by]:
+        session.run(_sql.review_late_keys, ids=late)
+        flags |= claims.REVIEW
+    for due_at in session.column(_sql.next_key_permit, queue=queue):
+        if due_at <= session.now:
+            flags |= claims.PERMIT_DUE
+        else:
+            next_due = min(next_due or due_at, due_at)
     return QueueClaim(jobs, flags, next_due)

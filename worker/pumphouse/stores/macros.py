@@ -82,6 +82,8 @@ COMMON_MACROS: dict[str, Macro] = {
     "flag.review": claims.REVIEW,
     "flag.committing": claims.COMMITTING,
     "flag.far_below_limit": claims.FAR_BELOW_LIMIT,
+    "flag.permit_due": claims.PERMIT_DUE,
+    "first_permit_check": claims.FIRST_PERMIT_CHECK,
     "suspect_after": claims.SUSPECT_AFTER,
     "promotion_batch": claims.PROMOTION_BATCH,
     "promotion_share": claims.PROMOTION_SHARE,

@@ -93,6 +93,7 @@ def limit(
     max_running_per_key: Annotated[str | None, option("N", "For each concurrency key.")] = None,
     rate: Annotated[str | None, option("N/UNIT", "Starts, such as 100/s or 5000/h.")] = None,
     burst: Annotated[str | None, option("N", "Starts at once after a lull.")] = None,
+    rate_per_key: Annotated[str | None, option("N/UNIT", "Starts of each concurrency key.")] = None,
     ordering_on_failure: Annotated[
         str | None, option("block|continue", "What an ordering key does after a failed job.")
     ] = None,
@@ -113,6 +114,7 @@ def limit(
         "max_running_per_key": max_running_per_key,
         "rate": rate,
         "burst": burst,
+        "rate_per_key": rate_per_key,
         "ordering_on_failure": ordering_on_failure,
         "retain": retain,
         "retain_failed": retain_failed,
@@ -133,4 +135,4 @@ def _value(name: str, text: str | None) -> object:
         return None
     if name.startswith("retain"):
         return duration(text, flag)
-    return text if name in ("rate", "ordering_on_failure") else parse_integer(text, flag)
+    return text if name.startswith(("rate", "ordering")) else parse_integer(text, flag)

@@ -7,7 +7,7 @@ SELECT CASE
     WHEN j.state = {running} THEN 'running'
     WHEN j.state < {blocked} THEN 'pending'
     WHEN j.state = {awaiting_key_slot} THEN COALESCE((
-        SELECT 'blocked' FROM {schema}.queue q WHERE q.name = j.queue AND q.max_running_per_key > 0
+        SELECT 'blocked' FROM {schema}.queue q WHERE q.name = j.queue AND q.max_running_per_key >= 0
     ), 'pending')
     -- With EXISTS, PostgreSQL could hash every dependency to answer for one job.
     WHEN (

@@ -43,23 +43,31 @@ BEGIN
 END $$;
 
 -- name: note_claimed
--- Collects ids for `keep_roster`, since a claim cannot read the rows that it returns. It gives 0.
+-- Collects ids for `take_claimed`, since a claim cannot read the rows that it returns. It gives 0.
 CREATE OR REPLACE FUNCTION {schema}.note_claimed(job_id bigint) RETURNS integer LANGUAGE sql
 RETURN (set_config(
     'pumphouse.claimed', concat(current_setting('pumphouse.claimed', true), job_id, ' '), true
 ) IS NULL)::integer;
 
+-- name: take_claimed
+CREATE OR REPLACE FUNCTION {schema}.take_claimed() RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    ids bigint[] := string_to_array(rtrim(current_setting('pumphouse.claimed', true)), ' ');
+BEGIN
+    PERFORM set_config('pumphouse.claimed', '', true);
+    RETURN ids;
+END $$;
+
 -- name: keep_roster
-CREATE OR REPLACE FUNCTION {schema}.keep_roster(this text, latest {schema}.roster) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION {schema}.keep_roster(
+    this text, latest {schema}.roster, claimed bigint[]
+) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM {schema}.roster WHERE queue = this AND edition = latest.edition;
     INSERT INTO {schema}.roster
     SELECT this, coalesce(latest.edition, 0) + 1, latest.editions_left - 1, xmin,
-        latest.ids
-        || string_to_array(rtrim(current_setting('pumphouse.claimed', true)), ' ')::bigint[]
+        latest.ids || claimed
     FROM {schema}.queue WHERE name = this;
-    PERFORM set_config('pumphouse.claimed', '', true);
 END $$;
 
 -- name: keep_durable

@@ -101,6 +101,28 @@ BEGIN
     RETURN false;
 END $$;
 
+-- name: key_permits
+-- Does a claim's part under a rate per key, which engine/permits.py explains. Returns the flags
+-- REVIEW and PERMIT_DUE as they apply, and when a key is next due.
+CREATE OR REPLACE FUNCTION {schema}.key_permits(
+    this text, key_interval bigint, claimed bigint[], OUT flags integer, OUT due bigint
+) LANGUAGE plpgsql AS $$
+DECLARE
+    now bigint := {schema}.clock();
+BEGIN
+    INSERT INTO {schema}.review (queue, concurrency_key)
+    SELECT DISTINCT this, concurrency_key FROM {schema}.job
+    WHERE id = ANY (claimed) AND coalesce(concurrency_key, '') <> ''
+      AND {unindexed run_at} <= now - least(key_interval, {first_permit_check});
+    flags := CASE WHEN FOUND THEN {flag.review} ELSE 0 END;
+    SELECT due_at INTO due FROM {schema}.key_permit WHERE queue = this AND due_at > 0
+    ORDER BY due_at LIMIT 1;
+    IF due <= now THEN
+        flags := flags | {flag.permit_due};
+        due := NULL;
+    END IF;
+END $$;
+
 -- name: entries_at_head
 CREATE OR REPLACE FUNCTION {schema}.entries_at_head() RETURNS bigint LANGUAGE sql
 RETURN {schema}.entries_read('{schema}.job_ready') + {schema}.entries_read('{schema}.job_waiting')
@@ -147,6 +169,8 @@ DECLARE
     settings {schema}.queue;
     roster {schema}.roster;
     keeps_roster boolean;
+    notes_ids boolean;
+    claimed_ids bigint[];
 BEGIN
     FOR n IN 1..cardinality(queues) LOOP
         queue_name := queues[n];
@@ -219,6 +243,7 @@ BEGIN
                     );
                 END IF;
             END IF;
+            notes_ids := keeps_roster OR settings.max_running_per_key = 0;
         END IF;
 
         IF allowed > 0 THEN
@@ -246,7 +271,7 @@ BEGIN
                         * (coalesce(ordering_key, concurrency_key) IS NOT NULL)::int END
                 + CASE WHEN handed_back_at IS NULL THEN 0
                     ELSE {flag.out_of_place} + {flag.unserved} * coalesce(unserved, 0) END
-                + CASE WHEN keeps_roster THEN {schema}.note_claimed(id) ELSE 0 END
+                + CASE WHEN notes_ids THEN {schema}.note_claimed(id) ELSE 0 END
                 + CASE WHEN watched = 0 THEN 0 ELSE {flag.watched} END
                 + CASE WHEN leases_lost >= {suspect_after} THEN {flag.suspect} ELSE 0 END
                 + CASE WHEN traceparent IS NOT NULL AND attempt = 1 AND linked = 0
@@ -279,9 +304,17 @@ BEGIN
                     next_due := least(next_due, first_permit);
                 END IF;
             END IF;
-            IF keeps_roster THEN
-                PERFORM {schema}.keep_roster(queue_name, roster);
+            IF notes_ids THEN
+                claimed_ids := {schema}.take_claimed();
+                IF keeps_roster THEN
+                    PERFORM {schema}.keep_roster(queue_name, roster, claimed_ids);
+                END IF;
+                IF settings.max_running_per_key = 0 THEN
+                    SELECT queue_flags | p.flags, least(next_due, p.due) INTO queue_flags, next_due
+                    FROM {schema}.key_permits(queue_name, settings.key_interval, claimed_ids) p;
+                END IF;
                 keeps_roster := false;
+                notes_ids := false;
             END IF;
         END IF;
 

@@ -106,8 +106,10 @@ BEGIN
     WITH keys AS MATERIALIZED (
         SELECT queue, concurrency_key, count(*) AS slots, min(run_at) AS admitted_at,
             max(ARRAY[precedence, id]) AS last, (
-                SELECT key_cap_since FROM {schema}.queue
-                WHERE name = e.queue AND max_running_per_key IS NOT NULL
+                -- Under a rate per key the next job needs a permit too, so it is left to a review.
+                SELECT CASE WHEN max_running_per_key = 0 THEN now + 1 ELSE key_cap_since END
+                FROM {schema}.queue
+                WHERE name = e.queue AND coalesce(nullif(max_running_per_key, 0), key_cap) > 0
             ) AS cap_since
         FROM unnest(ended) e GROUP BY queue, concurrency_key
     ), admitted AS (
