@@ -93,7 +93,9 @@ def _rate(ended: Callable[[], int], backlog: int) -> float:
 
 
 def _celery_python() -> Path:
-    directory = cache_directory() / f"{CELERY}-{sys.implementation.cache_tag}".replace("[redis]", "")
+    directory = cache_directory() / f"{CELERY}-{sys.implementation.cache_tag}".replace(
+        "[redis]", ""
+    )
     python, marker = directory / "bin/python", directory / "installed"
     if not marker.exists():
         print("installing celery", file=sys.stderr)

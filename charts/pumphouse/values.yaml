@@ -73,7 +73,14 @@ rbac:
 # WorkerGroups to create, by name. Each has a spec, and may have namespace, labels and annotations.
 workerGroups: {}
 
-# The operator's pod.
+# Dashboards to run, by name, one for each store. docs/dashboard-access.md has every field.
+dashboards: {}
+  # shop:
+  #   namespace: shop # That of the Secrets. The release's unless set.
+  #   store: {urlFrom: {name: db-app, key: uri}}
+  #   signIn: {tokenFrom: {name: dashboard, key: token}}
+
+# The operator's pod. Dashboards share its security context, and by default its placement.
 resources:
   requests: {cpu: 100m, memory: 160Mi}
   limits: {memory: 512Mi}

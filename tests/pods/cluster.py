@@ -59,6 +59,9 @@ class Cluster(ExitStack):
         )
         workload = Path(__file__).with_name("workload.py")
         self.kubectl("create", "configmap", "workload", f"--from-file={workload}")
+        self.install_chart()
+
+    def install_chart(self, **more):
         repository, _, tag = self.image.rpartition(":")
         values = {
             "image": {"repository": repository, "tag": tag},
@@ -68,7 +71,8 @@ class Cluster(ExitStack):
         }
         chart = ROOT / "charts/pumphouse"
         options = ("--values=-", "--wait", "--timeout=3m")
-        self._run("helm", "install", "pumphouse", chart, *options, stdin=json.dumps(values))
+        upgrade = ("upgrade", "--install", "pumphouse", chart)
+        self._run("helm", *upgrade, *options, stdin=json.dumps(values | more))
 
     def expose(self, port):
         """Let pods reach a port of this machine's loopback, at the same port of `host_ip`."""

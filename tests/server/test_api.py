@@ -129,7 +129,7 @@ def test_a_read_can_wait_for_the_job_to_end(client, port, post):
         (b'{"kind": "k", "args": "\xe9"}', "JSON"),
         (b'{"kind": "k", "args": 1e999}', "args cannot be stored"),
         (b'{"kind": "k", "args": ' + b"[" * 200 + b"]" * 200 + b"}", "100 levels"),
-        (b"[" * 100_000, "nested"),
+        (b"[" * 1_000_000, "nested"),
         ({"args": 1}, "needs a kind"),
         ({"kind": "k", "maxAttempts": 1}, "max_attempts"),
         ({"kind": "k", "delay": "5"}, "no unit"),

@@ -17,12 +17,7 @@ spec:
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
   egress:
-    # DNS may be served by a node, and OpenShift serves it on 5353.
-    - ports:
-        {{- range $port := list 53 5353 }}
-        - {protocol: UDP, port: {{ $port }}}
-        - {protocol: TCP, port: {{ $port }}}
-        {{- end }}
+    {{- include "pumphouse.dnsEgress" . | nindent 4 }}
     # The API server is not a pod, so no selector can name it.
     - ports:
         {{- range $policy.apiServerPorts | default (list 443 6443 8443) }}
