@@ -42,6 +42,7 @@ from pumphouse.stores.base import Mode
 from pumphouse.stores.caller_connection import executor_on
 from pumphouse.stores.macros import COMMON_MACROS
 from tests.costs.backlog import QUEUES, new_key
+from tests.costs.hooks import fire_hooks
 from tests.support.figures import Timeline
 from tests.support.sql_completion import complete_in_sql
 from tests.support.store_access import own_connection, sql
@@ -304,6 +305,9 @@ async def run_dependent_jobs(client, pump):
         assert await pump.claim() == children
         pump.succeed(*children)
         client.delete(children[0])
+
+
+step(fire_hooks)
 
 
 @step

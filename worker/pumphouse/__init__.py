@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pumphouse.job import JobTimeout as JobTimeout
     from pumphouse.job import Retry as Retry
     from pumphouse.job import Snooze as Snooze
+    from pumphouse.model.failure import Failure as Failure
     from pumphouse.model.jobs import JobRecord as JobRecord
     from pumphouse.model.jobs import NewJob as NewJob
     from pumphouse.model.jobs import State as State
@@ -38,6 +39,7 @@ _MODULES = {
     "errors": "ConfigurationError InvalidInput JobNotFound LeaseLost OwnershipConflict"
     " PumphouseError SchemaMismatch StoreBusy StoreError StoreUnavailable WaitTimeout",
     "job": "Fail Job JobTimeout Retry Snooze",
+    "model.failure": "Failure",
     "model.jobs": "JobRecord NewJob State",
     "pump.worker": "Worker",
     "stores": "open_store",

@@ -21,12 +21,14 @@ from typing import (
 )
 from weakref import WeakSet
 
+from msgspec import structs
+
 from pumphouse.client.async_client import AsyncClient
 from pumphouse.client.client import NO_ARGS, Client
 from pumphouse.errors import ConfigurationError, InvalidInput
 from pumphouse.job import Job
 from pumphouse.model import payloads, schedules, validation, values
-from pumphouse.model.declarations import Codebase, Declarations
+from pumphouse.model.declarations import Codebase, Declarations, HandlerSettings
 from pumphouse.model.durations import Duration, positive_seconds, seconds
 from pumphouse.model.inserts import TypedJob
 from pumphouse.model.jobs import DEFAULT_QUEUE, HasKind, JobOptions, NewJob
@@ -95,6 +97,13 @@ class Handler(Generic[A, R]):
     def encode(self, args: A) -> payloads.Encoded:
         """Raises InvalidInput unless the function would receive these args as they are."""
         return payloads.Encoded(payloads.encode(args, "args", self._args_type_if_known()))
+
+    @property
+    def settings(self) -> HandlerSettings:
+        hook = self.defaults.get("on_failure")
+        return HandlerSettings(
+            self.defaults["queue"], self.defaults["priority"], str(hook) if hook else None
+        )
 
     @cached_property
     def args_type(self) -> PayloadType:
@@ -287,11 +296,12 @@ class App:
     @property
     def declarations(self) -> Declarations:
         own = tuple(self._schedules.values())
+        handlers = {kind: each.settings for kind, each in self.handlers.items()}
         if not self._name:
             module = self.module[: validation.MAX_NAME]
             codebase = Codebase(module, self._path, frozenset(self.handlers))
-            return Declarations.of_unnamed_app(codebase, own)
-        return Declarations(f"app/{self._name}"[: validation.MAX_KEY], own)
+            return structs.replace(Declarations.of_unnamed_app(codebase, own), handlers=handlers)
+        return Declarations(f"app/{self._name}"[: validation.MAX_KEY], own, handlers=handlers)
 
     @property
     def client(self) -> Client:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from pumphouse.app import App, Handler
 from pumphouse.client.async_client import AsyncClient
-from pumphouse.engine import sandbox, search, settle
+from pumphouse.engine import handlers, sandbox, search, settle
 from pumphouse.errors import PumphouseError
 from pumphouse.job import Ended, Retry, Snooze
 from pumphouse.model.attempts import Outcome, Run, Verdict
@@ -70,11 +70,15 @@ class Sandbox:
             self.client = self.async_client.blocking
             self._store = self.client.store
             self._after_id = sandbox.newest_id(self._store)
+            self._declare_handlers()
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
+
+    def _declare_handlers(self) -> None:
+        handlers.declare(self._store, self._app.declarations.handlers, _WORKER)
 
     def enqueued(
         self, kind: Kind | None = None, args: Any = _ANY, **fields: object
@@ -171,6 +175,7 @@ class Sandbox:
         raised: BaseException | None = None
         async with runner.serving(_Host(self._store)):
             new_context = context_copier()
+            await threads.run(self._declare_handlers)  # The test may have registered more.
             while not raised and (runs := await threads.run(self._next_runs, claim)):
                 # As in a worker, each job has a task of its own, and so its own context.
                 attempts = [

@@ -24,13 +24,18 @@ def has_too_many(session: Session, ids: list[int]) -> bool:
     return len(ids) > 1 and max(session.run(_sql.count, ids=ids, count=_MOST_ROWS)[0]) >= _MOST_ROWS
 
 
+def children_of(session: Session, parents: list[int], count: int) -> list[Row]:
+    """The parent, id and queue of the first `count` children of them all."""
+    return session.run(_sql.children, ids=sorted(parents), count=count) if parents else []
+
+
 def notify_children(session: Session, parents: list[int]) -> set[str]:
     """Copy the parents' final states to their children's rows.
 
     A deleted parent counts as cancelled. A large fan-out is left to `notify_more_children`. Returns
     the queues that now have reviews.
     """
-    rows = session.run(_sql.children, ids=sorted(parents), count=_CHILDREN + 1) if parents else []
+    rows = children_of(session, parents, _CHILDREN + 1)
     if len(rows) > _CHILDREN:
         firsts = _children(session, [Subject(parent_id=each) for each in parents], 1)
         subjects = [(queue, Subject(child, parent_id=p)) for p, child, queue in firsts]
@@ -112,10 +117,10 @@ def _notify(session: Session, rows: list[Row]) -> list[tuple[int, str, Subject]]
 
 def _grouped(pairs: Iterable[Row]) -> list[dict[str, object]]:
     """Pairs of a parent and a child, as few parameter sets for {dependency_pairs}."""
-    children_of, parents_of = defaultdict(list), defaultdict(list)
+    by_parent, by_child = defaultdict(list), defaultdict(list)
     for parent, child in pairs:
-        children_of[parent].append(child)
-        parents_of[child].append(parent)
-    if len(children_of) <= len(parents_of):
-        return [{"parents": [each], "children": ids} for each, ids in children_of.items()]
-    return [{"parents": ids, "children": [each]} for each, ids in parents_of.items()]
+        by_parent[parent].append(child)
+        by_child[child].append(parent)
+    if len(by_parent) <= len(by_child):
+        return [{"parents": [each], "children": ids} for each, ids in by_parent.items()]
+    return [{"parents": ids, "children": [each]} for each, ids in by_child.items()]

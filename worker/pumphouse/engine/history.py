@@ -28,10 +28,11 @@ def end(session: Session, endings: Sequence[Ending]) -> set[str]:
     if not endings:
         return set()
     ids = [ending.id for ending in endings]
-    # A parent is marked as watched only when `unblock` reviews its child. A cancellation must
-    # reach the children even if no pump is running to do that.
-    cancelled = {ending.id for ending in endings if ending.state is StoredState.CANCELLED}
-    related = session.run(_sql.related, ids=ids, is_cancelling=bool(cancelled))
+    # A parent is marked as watched only when `unblock` reviews its child. A failure or a
+    # cancellation must reach the children even if no pump is running to do that.
+    unsuccessful = {ending.id for ending in endings if ending.state is not StoredState.SUCCEEDED}
+    related = session.run(_sql.related, ids=ids)
+    # A trigger on this insert enqueues the hooks of `on_failure`, from the rows in `job`.
     session.run_many(_sql.keep_history, [ending._asdict() for ending in endings])
     session.run(_sql.remove, ids=ids)
     awaited = [job_id for job_id, watched, *_ in related if watched & BY_WAITER]
@@ -39,7 +40,7 @@ def end(session: Session, endings: Sequence[Ending]) -> set[str]:
     freed = [(queue, ordering, concurrency) for _, _, queue, ordering, concurrency in related]
     if any(ordering for _, ordering, _ in freed):
         keys.give_up_turns(session, ids)
-    parents = [i for i, watched, *_ in related if watched & BY_CHILD or i in cancelled]
+    parents = list(unsuccessful.union(i for i, watched, *_ in related if watched & BY_CHILD))
     return reviews.add_keys(session, freed) | dependencies.notify_children(session, parents)
 
 

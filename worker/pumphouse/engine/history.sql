@@ -1,7 +1,7 @@
 -- name: related
 SELECT id, watched, queue, ordering_key, concurrency_key FROM {schema}.job {with seek}
 WHERE id {in :ids}
-  AND (watched + :is_cancelling > 0 OR COALESCE(ordering_key, concurrency_key) IS NOT NULL)
+  AND (watched > 0 OR COALESCE(ordering_key, concurrency_key) IS NOT NULL)
 
 -- name: keep_history
 INSERT INTO {schema}.history (

@@ -21,7 +21,7 @@ def _record(row: Row, is_raw: bool = False) -> JobRecord:
     (max_attempts, timeout, created_at, run_at, claimed_at, started_at, finished_at) = row[10:17]
     (worker, wake_source, cause, idempotency, coalesce, ordering, concurrency) = row[17:24]
     traceparent, cancel_requested, unserved, tracestate = row[24:28]
-    tag_text, on_failure, on_parent_failure, expires_at, scheduled_for = row[28:33]
+    tag_text, on_failure, on_parent_failure, expires_at, scheduled_for, hook_id = row[28:34]
     result_lost = error is not None and state == State.SUCCEEDED
     if is_raw:
         args, result = Raw(args), None if result in (None, "null") else Raw(result)
@@ -63,6 +63,7 @@ def _record(row: Row, is_raw: bool = False) -> JobRecord:
         unserved=bool(unserved) and state != State.RUNNING,
         tags=tags.decode(tag_text),
         on_failure=on_failure or None,
+        hook_id=hook_id,
         on_parent_failure=on_parent_failure,
         expires_at=optional_moment(expires_at),
         scheduled_for=optional_moment(scheduled_for),

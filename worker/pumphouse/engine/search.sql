@@ -6,7 +6,7 @@ SELECT id, kind, queue, status, attempt,
     CASE WHEN handed_back_at > run_at THEN handed_back_at ELSE run_at END, claimed_at,
     CASE WHEN state = {running} THEN claimed_at END, NULL, worker, wake_source, NULL,
     idempotency_key, coalesce_key, ordering_key, concurrency_key, traceparent, cancel_requested,
-    unserved, tracestate, tags, on_failure, on_parent_failure, expires_at, scheduled_for
+    unserved, tracestate, tags, on_failure, on_parent_failure, expires_at, scheduled_for, NULL
 FROM {schema}.live_job {with seek}
 {if :id} WHERE id = :id
 {if :ids} WHERE id {in :ids}
@@ -21,7 +21,7 @@ SELECT id, kind, queue,
     finished_at, worker, wake_source, wait_cause, idempotency_key, coalesce_key, ordering_key,
     concurrency_key, traceparent, NULL, NULL, tracestate,
     -- Release 0.1.0 does not copy `tags` to history.
-    COALESCE(tags, {tags_of h.id}), on_failure, on_parent_failure, expires_at, scheduled_for
+    COALESCE(tags, {tags_of h.id}), on_failure, on_parent_failure, expires_at, scheduled_for, hook_id
 FROM {schema}.history h
 {if :id} WHERE id = :id
 {if :ids} {with seek} WHERE id {in :ids}

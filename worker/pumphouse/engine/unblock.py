@@ -13,11 +13,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pumphouse.engine import dependencies, history, keys
-from pumphouse.engine.history import Ending
+from pumphouse.engine import dependencies, failed_parents, history, keys
 from pumphouse.engine.reviews import Batch, Subject
 from pumphouse.engine.transaction import pump_transaction
-from pumphouse.model.states import DEPENDENCY_NEW, StoredState
+from pumphouse.model.states import DEPENDENCY_NEW, DEPENDENCY_WATCHING, StoredState
 from pumphouse.stores.base import Mode, Session, Store
 from pumphouse.stores.sql_template import Statements
 
@@ -81,12 +80,12 @@ def review_batch(session: Session, queue: str, size: int = BATCH) -> Reviewed:
         return Reviewed(set(), is_held_up=True)
     batch = Batch(session, queue, size)
     more = dependencies.notify_more_children(batch)
-    jobs = _reviewed_jobs(batch)
-    reason = "Cancelled, because a job that it depends on was cancelled or deleted."
+    jobs, new = _reviewed_jobs(batch)
+    stuck = [job.id for job in jobs if job.greatest_outcome == StoredState.FAILED]
     cancelled = [job.id for job in jobs if job.must_be_cancelled]
-    more |= history.end(
-        session, [Ending(i, StoredState.CANCELLED, error=reason) for i in cancelled]
-    )
+    cancelled += failed_parents.holding_up_hooks(session, stuck)
+    more |= history.end(session, failed_parents.cancellations(session, cancelled))
+    more |= failed_parents.review_stuck_ancestors(session, new)
     free = [job for job in jobs if job.parents_done]
     passed = {job: batch.opened_at[Subject(job.id)] for job in free if not job.ordering_key}
     new_holders, former_holders = _give_turns(batch, [job for job in jobs if job.ordering_key])
@@ -124,7 +123,8 @@ def _lock_blocked(batch: Batch, subject_of: dict[int, Subject]) -> list[_Blocked
     return [job for job in jobs if job.state == StoredState.BLOCKED]
 
 
-def _reviewed_jobs(batch: Batch) -> list[_Blocked]:
+def _reviewed_jobs(batch: Batch) -> tuple[list[_Blocked], list[int]]:
+    """Returns the blocked jobs, and the ids of those that have just begun to wait for parents."""
     subject_of = {e.job_id: e for e in batch.opened_at if e.job_id and not e.parent_id}
     jobs = {job.id: job for job in _lock_blocked(batch, subject_of)}
     if new := [job.id for job in jobs.values() if job.least_outcome == DEPENDENCY_NEW]:
@@ -133,7 +133,7 @@ def _reviewed_jobs(batch: Batch) -> list[_Blocked]:
             jobs[job.id] = job
             if job.least_outcome == DEPENDENCY_NEW:
                 (batch.unfinished if job.id in served else batch.locked).add(subject_of[job.id])
-    return list(jobs.values())
+    return list(jobs.values()), [i for i in new if jobs[i].least_outcome == DEPENDENCY_WATCHING]
 
 
 def _give_turns(batch: Batch, reviewed: list[_Blocked]) -> tuple[dict[_Blocked, int], list[int]]:

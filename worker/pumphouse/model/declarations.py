@@ -30,13 +30,23 @@ class Codebase(msgspec.Struct, frozen=True):
     kinds: frozenset[str]
 
 
-class Declarations(msgspec.Struct, frozen=True):
+class HandlerSettings(NamedTuple):
+    """What the store must know of a handler, to fire its hook or to enqueue it as one."""
+
+    queue: str
+    priority: int
+    on_failure: str | None
+
+
+class Declarations(msgspec.Struct, frozen=True, omit_defaults=True):
     """Everything that one release of `owner` declares."""
 
     owner: str
     schedules: tuple[Schedule, ...] = ()
     limits: dict[str, Limits] = {}
     codebase: Codebase | None = None
+    # These go by kind and have no owner, so they are no part of `values` or of the digest.
+    handlers: dict[str, HandlerSettings] = {}
 
     @classmethod
     def of_unnamed_app(cls, codebase: Codebase, schedules: Sequence[Schedule]) -> "Declarations":

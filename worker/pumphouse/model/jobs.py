@@ -197,7 +197,8 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     cancel_requested: bool
     unserved: bool  # The last worker that claimed it had no handler for its kind.
     tags: dict[str, str]
-    on_failure: str | None
+    on_failure: str | None  # This is the job's own option. Its handler may declare one too.
+    hook_id: int | None  # This is the job that `on_failure` enqueued when this one ended.
     on_parent_failure: OnParentFailure | None
     expires_at: datetime | None
     scheduled_for: datetime | None  # This is the tick, if a schedule made the job.

@@ -7,7 +7,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from pumphouse.engine import clock, declarations, permits, retention, roll_up, stats, workers
+from pumphouse.engine import (
+    clock,
+    declarations,
+    handlers,
+    permits,
+    retention,
+    roll_up,
+    stats,
+    workers,
+)
 from pumphouse.model.declarations import Declarations
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.queues import QueueRecord
@@ -66,6 +75,8 @@ class Chores:
 
     async def declare(self, is_starting: bool) -> None:
         result = await self._call(declarations.declare, self._wanted, is_starting, self.trusted_now)
+        for each in self._wanted:
+            await self._call(handlers.declare, each.handlers, self._worker, is_starting)
         for change in result.taken_over:
             log.warning("%s.", change)
         for conflict in sorted(set(result.conflicts) - self._conflicts):

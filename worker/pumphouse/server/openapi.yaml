@@ -235,6 +235,7 @@ components:
         unserved: {type: boolean, description: The last worker to claim it did not know its kind.}
         tags: {type: object, additionalProperties: {type: string}}
         on_failure: {type: [string, "null"]}
+        hook_id: {type: [integer, "null"], description: The job that on_failure enqueued.}
         on_parent_failure: {enum: [block, cancel, null]}
         expires_at: {type: [string, "null"], format: date-time}
         scheduled_for: {type: [string, "null"], format: date-time, description: A schedule's tick.}
