@@ -15,6 +15,10 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TASKS = {
     "default": {"BACKEND": "pumphouse.django.backend.Backend", "QUEUES": ["default", "mail"]},
     "patient": {"BACKEND": "pumphouse.django.backend.Backend", "OPTIONS": {"max_attempts": 3}},
+    "hooked": {
+        "BACKEND": "pumphouse.django.backend.Backend",
+        "OPTIONS": {"max_attempts": 2, "on_failure": "shop.tasks.alert"},
+    },
     "immediate": {"BACKEND": f"{_TASKS}.backends.immediate.ImmediateBackend"},
 }
 

@@ -21,6 +21,7 @@ from pumphouse.django.task_results import PACKAGE, Status, base, enqueued_result
 from pumphouse.errors import ConfigurationError, InvalidInput, JobNotFound
 from pumphouse.job import Fail, Job, Snooze
 from pumphouse.model import payloads
+from pumphouse.model.failure import Failure
 from pumphouse.model.jobs import JobOptions
 from pumphouse.runners.failures import describe, disarmed, failure, outline
 from pumphouse.util.threads import running_loop
@@ -32,7 +33,12 @@ _BaseTaskBackend: Any = _backends.BaseTaskBackend
 _normalized = partial(internals.normalize_json, PACKAGE)
 
 # Django's tasks are written for backends that never retry, so retries are off by default.
-_DEFAULTS: dict[str, Any] = {"max_attempts": 1, "timeout": None, "retry_delay": None}
+_DEFAULTS: dict[str, Any] = {
+    "max_attempts": 1,
+    "timeout": None,
+    "retry_delay": None,
+    "on_failure": None,
+}
 _PAYLOAD_TYPES = {"args": list, "kwargs": dict, "backend": str}
 
 _tasks: dict[str, Any] = {}
@@ -47,8 +53,13 @@ def register(task: Any) -> None:
             run = _run_async if inspect.iscoroutinefunction(task.func) else _run
             _tasks[task.module_path] = task
             # A job that a schedule or the command enqueues has no `max_attempts` of its own.
-            attempts = getattr(task.get_backend(), "job_options", _DEFAULTS)["max_attempts"] or 1
-            app.handler(task.module_path, queue=task.queue_name, max_attempts=attempts)(run)
+            options = getattr(task.get_backend(), "job_options", _DEFAULTS)
+            app.handler(
+                task.module_path,
+                queue=task.queue_name,
+                max_attempts=options["max_attempts"] or 1,
+                on_failure=options["on_failure"],
+            )(run)
 
 
 class Backend(_BaseTaskBackend):  # type: ignore[misc]
@@ -99,7 +110,7 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
         app.find(job.kind)
         if job.kind not in _tasks:
             raise _exceptions.TaskResultDoesNotExist(result_id)
-        return result_of(_tasks[job.kind], self.alias, details, job.args)
+        return result_of(_tasks[job.kind], self.alias, details, _payload(job.args))
 
 
 def _created_at(client: Client, job_id: int) -> datetime:
@@ -110,15 +121,21 @@ def _created_at(client: Client, job_id: int) -> datetime:
         return datetime.now(UTC)
 
 
+def _payload(args: Any) -> Any:
+    """A task that serves as an `on_failure` hook takes the failure as keyword arguments."""
+    is_failure = isinstance(args, dict) and args.keys() == Failure.__annotations__.keys()
+    return {"kwargs": args} if is_failure else args
+
+
 def _start(job: Job[Any]) -> Any:
     """Build the TaskResult of a task that is starting, from the claimed job's args."""
-    if not isinstance(job.args, dict) or not all(
-        isinstance(value, _PAYLOAD_TYPES.get(name, ())) for name, value in job.args.items()
+    if not isinstance(payload := _payload(job.args), dict) or not all(
+        isinstance(value, _PAYLOAD_TYPES.get(name, ())) for name, value in payload.items()
     ):
         raise failure('The args of a Django task must be {"args": [...], "kwargs": {...}}', ".")
     task, details = _tasks[job.kind], app.client.details(job.id)
-    backend = job.args.get("backend", task.backend)
-    return result_of(task, backend, details, job.args)
+    backend = payload.get("backend", task.backend)
+    return result_of(task, backend, details, payload)
 
 
 def _call(result: Any) -> Callable[[], Any]:

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import django
 
+from pumphouse import Retry
 from shop.models import Order
 
 if django.VERSION >= (6,):
@@ -52,6 +53,16 @@ async def stubborn():
 @task
 def numbered():
     return {1: "one"}
+
+
+@task(backend="hooked")
+def throttled():
+    raise Retry(after=7200) from ConnectionError("Too many requests.")
+
+
+@task(queue_name="mail")
+def alert(id, kind, state, error):
+    return f"{kind} {id} {state}: {error.splitlines()[0]}"
 
 
 @task(backend="immediate")

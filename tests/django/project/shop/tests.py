@@ -166,6 +166,16 @@ class Tasks(TestCase):
         self.assertEqual(result, tasks.census.get_result(result.id))
         self.assertEqual(result.return_value, [1, 1, result.id])
 
+    def test_task_chooses_its_retry_and_another_task_is_its_hook(self):
+        result = tasks.throttled.enqueue()
+        [first] = self.sandbox.drain()
+        self.assertAlmostEqual((first.run_at - first.created_at).total_seconds(), 7200, delta=600)
+        with self.assertLogs(level="ERROR"):
+            _, hook = self.sandbox.drain(delayed=True, raise_errors=False)
+        told = f"shop.tasks.throttled {result.id} failed: ConnectionError: Too many requests."
+        self.assertEqual((hook.queue, hook.result), ("mail", told))
+        self.assertEqual(tasks.alert.get_result(str(hook.id)).kwargs["state"], "failed")
+
     def test_task_is_tried_once_unless_its_backend_says_otherwise(self):
         for backend, attempts in (("default", 1), ("patient", 3)):
             self.heard.clear()
