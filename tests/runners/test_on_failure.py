@@ -84,7 +84,7 @@ def test_workers_that_are_killed_under_load_fire_each_hook_once(client, start_wo
     kinds = itertools.cycle(("raises", "succeeds", "times out"))
     ids, workers = [], [start_worker(), start_worker()]
     for _ in range(2):
-        ids += client.enqueue_many(NewJob(next(kinds)) for _ in range(300))
+        ids.extend(client.enqueue_many(NewJob(next(kinds)) for _ in range(300)))
         until(lambda: client.get(ids[-250]).state.ended, every=0.002)
         workers.pop(0).kill()
         workers.append(start_worker())
