@@ -100,5 +100,5 @@ def test_a_change_needs_ids_or_filters_and_an_empty_filter_is_not_all_jobs(sqlit
     sqlite_cli("jobs", "delete").assert_refused("Say which jobs")
     sqlite_cli("jobs", "cancel", 1, "--queue", "mail").assert_refused("Say which jobs")
     sqlite_cli("jobs", "delete", "--queue", "").assert_refused("is not a name")
-    sqlite_cli("jobs", "delete", "--state", "").assert_refused("is unknown")
+    sqlite_cli("jobs", "delete", "--state", "").assert_refused("is not a name")
     assert listed(sqlite_cli, "--state", "pending") == [1]

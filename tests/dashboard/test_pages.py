@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from pumphouse import Client, NewJob
-from pumphouse.engine import paging
+from pumphouse.engine import filtering, paging
 from tests.support.waiting import eventually
 from tests.support.workers import RecordingWorker
 
@@ -55,8 +55,8 @@ def test_every_page_renders_what_the_store_holds(url, serve, run_all):
 
 
 def test_a_search_through_windows_of_ids_finds_every_match_once(url, monkeypatch, run_all):
-    monkeypatch.setattr(paging, "ID_WINDOW", 20)
-    monkeypatch.setattr(paging, "_FEW", 10)
+    monkeypatch.setattr(paging, "EFFORT", 40)
+    monkeypatch.setattr(filtering, "_FIRST_BUDGET", 10)
     ids = run_all(url, [NewJob("bad" if n % 30 == 0 else "ok") for n in range(100)])
     with Client(url) as client:
         later = client.enqueue_many([NewJob("bad", delay=3600)] * 12)

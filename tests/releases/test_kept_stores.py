@@ -30,7 +30,10 @@ def run_script(url, script):
             connection.executescript(script)
     else:
         with psycopg.connect(url, autocommit=True) as connection:
-            connection.execute(script)
+            # As in psql, each statement that follows the transaction is sent by itself.
+            transaction, commit, rest = script.partition("\nCOMMIT;\n")
+            for text in (transaction + commit, *rest.split(";\n\n")):
+                connection.execute(text)
 
 
 @pytest.fixture(params=KEPT, ids=lambda path: f"{path.parent.name}-{path.stem}")

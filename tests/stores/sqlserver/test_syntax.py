@@ -32,6 +32,7 @@ def shapes(statement):
     for chosen, rest in itertools.product(itertools.product(*pairs), (1, None)):
         values = dict.fromkeys(names, 1) | dict.fromkeys(lists, ("a", "b"))
         values |= dict.fromkeys(optional, rest) | dict.fromkeys(set().union(*pairs))
+        values |= {name: ("a", "b") for name in lists if values[name]}
         yield DIALECT.bind(statement, values | dict.fromkeys(chosen, 1))[0].replace("?", "@p")
 
 
@@ -69,7 +70,7 @@ def test_no_statement_calls_a_function_that_sql_server_2019_lacks():
         isjson isnull left len lower ltrim max min nchar newid nullif nvarchar object_id openjson
         patindex replace replicate round row_number schema_id serverproperty string_agg
         string_split substring sum sysutcdatetime try_cast varchar year
-        charindex string_escape
+        charindex datalength string_escape
     """
     text = "\n".join(text for _, text in scripts())
     called = {name.lower() for name in re.findall(r"(?<![.\w])(\w+)\(", text)}

@@ -25,15 +25,14 @@ from pumphouse.engine.ids import renumber_reused
 from pumphouse.errors import InvalidInput, StoreBusy, StoreError, WaitTimeout
 from pumphouse.model import inserts, validation
 from pumphouse.model.durations import Duration, seconds
+from pumphouse.model.filters import JobFilter, checked_filter
 from pumphouse.model.inserts import InsertSet
 from pumphouse.model.jobs import (
     Action,
     JobDetails,
-    JobFilter,
     JobOptions,
     JobRecord,
     NewJob,
-    checked_filter,
     not_found,
 )
 from pumphouse.model.queues import LimitChanges, Limits, QueueRecord
@@ -206,8 +205,8 @@ class Client:
 
     def delete_many(self, *, progress: Progress | None = None, **where: Unpack[JobFilter]) -> int:
         """Delete the matching jobs, except those that are running, and count them."""
-        if all(value is None for value in where.values()):
-            raise InvalidInput("That would delete every job: give a state, a queue or a kind.")
+        if not checked_filter(where):
+            raise InvalidInput("That would delete every job: give a filter, such as a state.")
         return control.apply_to_matching(self.store, Action.DELETE, checked_filter(where), progress)
 
     def _change(self, action: Action, job_id: int) -> bool:

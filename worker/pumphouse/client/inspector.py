@@ -12,19 +12,24 @@ from pumphouse.engine import (
     declarations,
     demand,
     diagnosis,
+    failures,
     figures,
     installation,
+    lookup,
     paging,
     search,
     stats,
     waiting,
 )
 from pumphouse.engine.ids import reused
+from pumphouse.errors import InvalidInput
 from pumphouse.model import validation
 from pumphouse.model.durations import Duration
+from pumphouse.model.failures import FailureGroups
+from pumphouse.model.filters import Count, JobFilter, Meaning, Page, checked_filter
 from pumphouse.model.findings import HealthChecks
 from pumphouse.model.hints import HintReach
-from pumphouse.model.jobs import JobFilter, JobRecord, Page, checked_filter, not_found
+from pumphouse.model.jobs import JobRecord, State, not_found
 from pumphouse.model.stats import Overview, Selection
 from pumphouse.model.tallies import MOST_RANKED
 from pumphouse.stores import Location, Password, Store, migrations, store_for
@@ -33,6 +38,7 @@ from pumphouse.stores.subscription import Callback, Subscription
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_MOST_COUNTED = 10_000
 _SUMMARIES_A_READ = 5_000
 _RAW_JOBS_A_READ = 50  # A job may have 8 MiB of args and result.
 
@@ -116,7 +122,35 @@ class Inspector:
         return search.find(self.store, checked_filter(where), limit)
 
     def page(self, where: JobFilter, limit: int) -> Page:
+        """Matching jobs, newest first. The search is bounded, and says how far it got."""
         return paging.page(self.store, checked_filter(where), limit)
+
+    def count(self, where: JobFilter, limit: int = 1_000) -> Count:
+        """Count up to `limit` matching jobs, within the bounds of a page."""
+        limit = validation.integer(limit, "limit", most=_MOST_COUNTED)
+        return paging.count(self.store, checked_filter(where), limit)
+
+    def count_all(self, where: JobFilter, among_states: Sequence[State] = tuple(State)) -> int:
+        """The exact count, however long it takes. The states count if the filter implies none."""
+        return paging.count_all(self.store, checked_filter(where), among_states)
+
+    def lookup(self, text: str) -> list[Meaning]:
+        """Each id, key, tag, kind, queue and worker that the text names."""
+        return lookup.meanings(self.store, text)
+
+    def failure_groups(
+        self,
+        where: JobFilter | None = None,
+        limit: int = 50,
+        order: str = "count",
+        exact: bool = False,
+    ) -> FailureGroups:
+        """The largest or newest groups of failed jobs. Only `exact` lifts the bounds of a page."""
+        if order not in ("count", "newest"):
+            raise InvalidInput(f"order {order!r:.60} is unknown: use count or newest.")
+        limit = validation.integer(limit, "limit", most=_MOST_COUNTED)
+        where = checked_filter(where or {})
+        return failures.groups(self.store, where, limit, order == "newest", exact)
 
     unfinished = _on_store(search.live_ids)
 

@@ -7,8 +7,9 @@ from pumphouse.client.client import Client
 from pumphouse.dashboard import run_bars
 from pumphouse.errors import InvalidInput
 from pumphouse.model import validation
+from pumphouse.model.filters import JobFilter
 from pumphouse.model.hints import HintReach
-from pumphouse.model.jobs import JobFilter, State
+from pumphouse.model.jobs import State
 
 Given = Mapping[str, str]
 Values = dict[str, Any]

@@ -9,8 +9,9 @@ from pumphouse.engine import dependencies, history, keys, search, unblock
 from pumphouse.engine.history import Ending
 from pumphouse.engine.transaction import transaction
 from pumphouse.errors import StoreUnavailable
+from pumphouse.model.filters import JobFilter
 from pumphouse.model.hints import Topic, hints_about
-from pumphouse.model.jobs import Action, JobFilter, State
+from pumphouse.model.jobs import Action, State
 from pumphouse.model.states import StoredState
 from pumphouse.stores.base import Mode, Session, Store
 from pumphouse.stores.sql_template import Statements

@@ -1,139 +1,151 @@
 """Finds the ids of the jobs that match a filter, in order of id.
 
-No index has both a job's state and its id. A search can walk the ids, which is quick if matches are
-near, or read every job in the state, which is quick if there are few. It tries each in turn, with
-a budget that grows, so it costs little more than the better of the two.
+A search can walk ids in order, which is quick if matches are near, or list every candidate, which
+is quick if there are few. It tries each in turn, with a budget that grows, so it costs little more
+than the better of the two. candidates.py has the indexes for both.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
 
-from pumphouse.engine import stats
-from pumphouse.model.jobs import JobFilter, State
-from pumphouse.model.states import StoredState
+from pumphouse.engine import sifting
+from pumphouse.engine.candidates import Candidates
+from pumphouse.model import filters
+from pumphouse.model.filters import JobFilter
+from pumphouse.model.jobs import State
 from pumphouse.stores.base import Session
 from pumphouse.stores.sql_template import Statements
 
 _sql = Statements(__file__)
 
 _FIRST_BUDGET, _GROWTH = 1_000, 4
-_MOST_CANDIDATES = 300_000
-_MOST_REVIEWS = 10_000
-_NO_ID = 2**63 - 1
+_LARGEST_BUDGET = 256_000
+_IDS_A_TEST = 5_000
+# Effort is counted in rows of a walk along a table. These say what other work is worth.
+_LISTED_ID, _TESTED_ID, _WALKED_TEXT = 1, 3, 2
 
-_STORED_AS = {
-    # A job that awaits a key's slot is pending if its queue has no cap.
-    State.PENDING: (StoredState.READY, StoredState.SCHEDULED, StoredState.AWAITING_KEY_SLOT),
-    State.BLOCKED: (StoredState.BLOCKED, StoredState.AWAITING_KEY_SLOT),
-    **{state: (StoredState[state.name],) for state in State if state.ended},
-    State.RUNNING: (StoredState.RUNNING,),
-}
+# These are ids that the SQL matched, and the id that the search has reached, or None at the end.
+_Batch = tuple[list[int], int | None]
 
 
-@dataclass
 class TableSearch:
-    """A search for jobs in some `states`, which are either all live or all ended."""
+    """One search for jobs in some `states`, which are either all live or all ended."""
 
-    session: Session
-    where: JobFilter
-    states: Sequence[State]
-    oldest_first: bool = False
+    def __init__(
+        self, session: Session, where: JobFilter, states: Sequence[State], oldest_first: bool
+    ) -> None:
+        self._session = session
+        self._oldest_first = oldest_first
+        self._candidates = Candidates(session, where, states, oldest_first)
+        self._sieve = sifting.Sieve(session, where, self._candidates.table)
+        self._values = self._candidates.values | self._sieve.values
+        if not states[0].ended and len(states) < 3:
+            self._values["statuses"] = tuple(each.value for each in states)
+        if (due := where.get("due")) is not None:
+            self._values["is_due" if due else "is_later"] = 1
+        if (retrying := where.get("retrying")) is not None and not states[0].ended:
+            self._values["is_retrying" if retrying else "is_not_retrying"] = 1
+        self._effort = math.inf
+        self.stopped_at: int | None = None  # If the search left off early, it got to this id.
 
-    def __post_init__(self) -> None:
-        self._table = {"ended" if self.states[0].ended else "live": 1}
-        self._stored = {stored for state in self.states for stored in _STORED_AS[state]}
-        self._after = self.where.get("after_id") or 0
-        self._before = self.where.get("before_id") or _NO_ID
-
-    def find(self, count: int) -> list[int]:
-        """At least the first `count` matches, if there are so many, in no order."""
-        found = []
-        if list(self.states) == [State.PENDING]:
-            if (unreviewed := self._unreviewed()) is None:
-                self._stored.add(StoredState.BLOCKED)
-            else:
-                found = self.among(unreviewed, count)
-        return found + self._search(count)
+    def find(self, count: int, effort: float = math.inf) -> list[int]:
+        """The first `count` matches or a few more, unless the effort runs out first."""
+        self._effort = effort
+        return self._collect(self._search(count), count)
 
     def among(self, ids: list[int], count: int) -> list[int]:
+        return self._collect(self._test(ids, count, None), count)
+
+    def _collect(self, batches: Iterator[_Batch], count: int) -> list[int]:
         found: list[int] = []
-        ids = sorted(ids, reverse=not self.oldest_first)
-        for start in range(0, len(ids), size := max(count, _FIRST_BUDGET)):
-            if len(found) < count:
-                found += self._matches(count, ids=ids[start : start + size])
-        return found
-
-    def first_id(self) -> int | None:
-        """The id at which a walk begins, whether that job matches or not."""
-        ids = self.session.column(_sql.first_id, **self._values())
-        return ids[0] if ids else None
-
-    def candidates(self, most: int) -> list[int] | None:
-        """The ids of all jobs in the states and the queue, or None if there are over `most`."""
-        ids: list[int] = []
-        for stored in sorted(self._stored):
-            ids += self.session.column(
-                _sql.ended_in_state if stored.has_ended else _sql.live_in_state,
-                **{stored.name.lower(): 1},
-                state=stored,
-                queue=self.where.get("queue"),
-                count=most + 1 - len(ids),
-            )
-            if len(ids) > most:
-                return None
-        return ids
-
-    def _search(self, count: int) -> list[int]:
-        found: list[int] = []
-        budget = max(count, _FIRST_BUDGET)
-        first = self.first_id()
-        while first is not None:
-            if self.oldest_first:
-                self._after, edge = first - 1, min(first + budget, self._before)
-                found += self._matches(count - len(found), before_id=edge)
-                self._after = edge - 1
-            else:
-                self._before, edge = first + 1, max(first - budget, self._after)
-                found += self._matches(count - len(found), after_id=edge)
-                self._before = edge + 1
-            if len(found) == count or (first := self.first_id()) is None:
+        for ids, reached in batches:
+            for kept, last, work in self._sieve.sift(ids):
+                found += kept
+                self._effort -= work
+                if last != ids[-1] and (len(found) >= count or self._effort <= 0):
+                    self.stopped_at = last
+                    return found
+            self.stopped_at = reached
+            if len(found) >= count or self._effort <= 0:
                 break
-            if budget <= _MOST_CANDIDATES and (ids := self.candidates(budget)) is not None:
-                left = [each for each in ids if self._after < each < self._before]
-                return found + self.among(left, count - len(found))
-            budget *= _GROWTH
         return found
 
-    def _unreviewed(self) -> list[int] | None:
-        """The jobs that may be stored as blocked only for want of a review, if there are few."""
-        ids: list[int | None] = []
-        queue = ""
-        while queues := self.session.column(_sql.next_queue_to_review, after=queue):
-            [queue] = queues
-            if self.where.get("queue") in (None, queue):
-                ids += [row[0] for row in stats.unreviewed(self.session, queue, _MOST_REVIEWS)]
-                if len(ids) >= _MOST_REVIEWS:
-                    return None
-        return list({each for each in ids if each})
+    def _search(self, count: int) -> Iterator[_Batch]:
+        candidates, budget = self._candidates, max(min(count, _LARGEST_BUDGET), _FIRST_BUDGET)
+        candidates.narrow_by_time()
+        may_list = True
+        while True:
+            if candidates.has_route:
+                ids, reached = candidates.follow_route(self._affordable(budget, _TESTED_ID))
+                self._effort -= len(ids) * _LISTED_ID
+                yield from self._test(ids, count, reached)
+            else:
+                ids, reached = self._walk(budget, count)
+                yield ids, reached
+            if reached is None:
+                return
+            candidates.go_past(reached)
+            if may_list and budget * _LISTED_ID < self._effort:
+                if (few := candidates.all(budget)) is not None:
+                    yield from self._test(few, count, None)
+                    return
+                may_list = budget < _LARGEST_BUDGET
+            budget = min(budget * _GROWTH, _LARGEST_BUDGET)
 
-    def _values(self) -> dict[str, Any]:
-        order = "up" if self.oldest_first else "down"
-        return {**self._table, order: 1, "after_id": self._after, "before_id": self._before}
+    def _affordable(self, rows: int, price: int) -> int:
+        return math.ceil(min(rows, self._effort / price))
 
-    def _matches(self, count: int, **limits: Any) -> list[int]:
-        values = {**self.where, **self._values(), **limits, "count": count}
-        if len(self.states) == 1 and "live" in self._table:
-            values["status"] = self.states[0].value
-        if "ended" in self._table or "ids" not in limits:
-            values["stored"] = list(map(int, self._stored))
-        return self.session.column(_sql.matches, **values)
+    def _walk(self, budget: int, count: int) -> _Batch:
+        """Test the table's next rows."""
+        price = _WALKED_TEXT if self._sieve.reads_text else 1
+        rows, span = self._affordable(budget, price), self._candidates.span
+        [(read, lowest, highest)] = self._session.run(_sql.next_rows, **span, count=rows)
+        if not read:
+            return [], None
+        self._effort -= read * price
+        most = read if self._sieve.is_needed else min(read, count)
+        ids = self._session.column(
+            _sql.matches,
+            **self._values | span | {"after_id": lowest - 1, "before_id": highest + 1},
+            **self._candidates.stored_states(),
+            count=most,
+        )
+        if len(ids) == most < read:
+            return ids, ids[-1]
+        return ids, None if read < rows else highest if self._oldest_first else lowest
+
+    def _test(self, ids: list[int], count: int, reached: int | None) -> Iterator[_Batch]:
+        """Test some jobs. When they are done, the search has `reached` that id."""
+        ids = sorted(set(ids), reverse=not self._oldest_first)
+        size = min(max(count, _FIRST_BUDGET), _IDS_A_TEST)
+        for start in range(0, len(ids), size):
+            some = ids[start : start + size]
+            self._effort -= len(some) * _TESTED_ID
+            matching = self._session.column(
+                _sql.matches, **self._values | self._candidates.span, ids=some, count=size
+            )
+            yield matching, some[-1] if some[-1] != ids[-1] else reached
+        if not ids:
+            yield [], reached
 
 
 def by_table(
     session: Session, where: JobFilter, among: Sequence[State], oldest_first: bool = False
 ) -> list[TableSearch]:
-    """`among` holds the states that count when the filter names none."""
-    wanted = [State(state)] if (state := where.get("state")) else among
+    """`among` holds the states that count when the filter implies none."""
+    wanted = filters.states_of(where, among)
     groups = [[each for each in wanted if each.ended == ended] for ended in (False, True)]
     return [TableSearch(session, where, states, oldest_first) for states in groups if states]
+
+
+def newest(
+    session: Session, where: JobFilter, count: int, effort: float
+) -> tuple[list[int], int | None]:
+    """Up to `count` matches, newest first, and the id at which the effort ran out, if it did."""
+    ids: set[int] = set()
+    floor = 0
+    for table in by_table(session, where, tuple(State)):
+        ids.update(table.find(count, effort))
+        floor = max(floor, table.stopped_at or 0)
+    found = sorted((each for each in ids if each >= floor), reverse=True)[:count]
+    return found, floor if floor and len(found) < count else None

@@ -1,14 +1,17 @@
--- name: first_id
-SELECT id FROM
-    {if :live} {schema}.job
-    {if :ended} {schema}.history
-{with committed} WHERE id > :after_id AND id < :before_id
-{if :up} ORDER BY id
-{if :down} ORDER BY id DESC
-{limit 1}
+-- name: next_rows
+SELECT COUNT(*), MIN(id), MAX(id) FROM (
+    SELECT id FROM
+        {if :live} {schema}.job
+        {if :ended} {schema}.history
+    {with committed} WHERE id > :after_id AND id < :before_id
+    {if :up} ORDER BY id
+    {if :down} ORDER BY id DESC
+    {limit :count}
+) next_rows
 
 -- name: matches
 -- The stored state is tested first, because working out a blocked job's status takes look-ups.
+-- COALESCE keeps a key's own index out of the plan.
 SELECT id FROM
     {if :live} {schema}.live_job
     {if :ended} {schema}.history
@@ -16,26 +19,31 @@ WHERE id > :after_id AND id < :before_id
     {if :ids} AND id {in :ids}
     {if :queue} AND queue = :queue
     {if :kind} AND kind = :kind
-    {if :stored} AND {unindexed state} {in :stored}
-    {if :status} AND status = :status
+    {if :ended_as} AND {unindexed state} {in :ended_as}
+    {if :stored} AND ({unindexed state} {in :stored} OR {unindexed id} {in :unreviewed})
+    {if :idempotency_key} AND idempotency_key = :idempotency_key
+    {if :coalesce_key} AND COALESCE(coalesce_key, '') = :coalesce_key
+    {if :ordering_key} AND COALESCE(ordering_key, '') = :ordering_key
+    {if :concurrency_key} AND COALESCE(concurrency_key, '') = :concurrency_key
+    {if :key} AND (COALESCE(idempotency_key, '') = :key OR COALESCE(coalesce_key, '') = :key
+    {if :key}     OR COALESCE(ordering_key, '') = :key OR COALESCE(concurrency_key, '') = :key)
+    {if :worker} AND worker = :worker
+    {if :since} AND created_at >= :since
+    {if :until} AND created_at < :until
+    {if :ended_since} AND {unindexed finished_at} >= :ended_since
+    {if :ended_until} AND {unindexed finished_at} < :ended_until
+    {if :is_due} AND {unindexed run_at} <= :now
+    {if :is_later} AND {unindexed run_at} > :now
+    -- A job that was retried by hand keeps its error, but has had no attempt since.
+    {if :is_retrying} AND error IS NOT NULL
+    {if :is_retrying}     AND attempt > CASE WHEN state = {running} THEN 1 ELSE 0 END
+    {if :is_not_retrying} AND (error IS NULL
+    {if :is_not_retrying}     OR attempt <= CASE WHEN state = {running} THEN 1 ELSE 0 END)
+    -- These two only leave out what is sure not to match. sifting.py decides on the rest.
+    {if :error_group} AND COALESCE(error_group, :error_group) = :error_group
+    {if :like} AND ({bytes args} > :short OR {bytes error} > :short OR {lower args} LIKE :like
+    {if :like}     OR {lower kind} LIKE :like OR {lower error} LIKE :like)
+    {if :statuses} AND status {among :statuses}
 {if :up} ORDER BY id
 {if :down} ORDER BY id DESC
 {limit :count}
-
--- name: live_in_state
-SELECT id FROM {schema}.job {with committed} WHERE 1 = 1
-    {if :ready} AND state = {ready}
-    {if :running} AND state = {running}
-    {if :scheduled} AND state = {scheduled}
-    {if :blocked} AND state = {blocked}
-    {if :awaiting_key_slot} AND state = {awaiting_key_slot}
-    {if :queue} AND queue = :queue
-ORDER BY queue {limit :count}
-
--- name: ended_in_state
-SELECT id FROM {schema}.history {with committed} WHERE state = :state
-    {if :queue} AND queue = :queue
-ORDER BY queue, finished_at {limit :count}
-
--- name: next_queue_to_review
-SELECT queue FROM {schema}.review {with committed} WHERE queue > :after ORDER BY queue {limit 1}

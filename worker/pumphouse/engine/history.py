@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pumphouse.engine import dependencies, keys, reviews
+from pumphouse.model.failures import group_of
 from pumphouse.model.hints import Topic, hints_about
 from pumphouse.model.states import BY_CHILD, BY_WAITER, StoredState
 from pumphouse.stores.base import Session
@@ -23,6 +24,12 @@ class Ending(NamedTuple):
     error: str | None = None
 
 
+def _row(ending: Ending) -> dict[str, object]:
+    # A failure that keeps an earlier error is left to `failures.group_the_rest`.
+    has_group = ending.state is StoredState.FAILED and ending.error is not None
+    return {**ending._asdict(), "error_group": group_of(ending.error) if has_group else None}
+
+
 def end(session: Session, endings: Sequence[Ending]) -> set[str]:
     """Move jobs whose rows the caller has locked. Returns the queues that now have reviews."""
     if not endings:
@@ -33,7 +40,7 @@ def end(session: Session, endings: Sequence[Ending]) -> set[str]:
     unsuccessful = {ending.id for ending in endings if ending.state is not StoredState.SUCCEEDED}
     related = session.run(_sql.related, ids=ids)
     # A trigger on this insert enqueues the hooks of `on_failure`, from the rows in `job`.
-    session.run_many(_sql.keep_history, [ending._asdict() for ending in endings])
+    session.run_many(_sql.keep_history, [_row(ending) for ending in endings])
     session.run(_sql.remove, ids=ids)
     awaited = [job_id for job_id, watched, *_ in related if watched & BY_WAITER]
     session.hint(*hints_about(Topic.ENDED, awaited))

@@ -6,14 +6,15 @@ WHERE id {in :ids}
 -- name: keep_history
 INSERT INTO {schema}.history (
     id, run_at, created_at, finished_at, claimed_at, started_at, precedence, attempt, state,
-    wake_source, wait_cause, kind, args, worker, result, traceparent, error, progress, {options}
+    wake_source, wait_cause, kind, args, worker, result, traceparent, error, progress, error_group,
+    {options}
 )
 {each}
 SELECT id, run_at, created_at, CAST(:now AS bigint), claimed_at, CAST(:started_at AS bigint),
     precedence, attempt, CAST(:state AS smallint), wake_source, CAST(:wait_cause AS smallint),
     kind, args, worker, COALESCE(result, :result), traceparent,
     CASE WHEN :state <> {succeeded} THEN COALESCE(:error, error) ELSE :error END, progress,
-    {options}
+    CAST(:error_group AS bigint), {options}
 FROM {schema}.job WHERE id = :id
 
 -- name: remove

@@ -1,22 +1,37 @@
-"""Pages of jobs. A page reads a bounded number of rows, however many are retained."""
+"""Pages and counts of jobs. Only `count_all` reads more as more jobs are retained."""
 
-from pumphouse.engine import filtering, search
+import sys
+from collections.abc import Sequence
+
+from pumphouse.engine import candidates, filtering, search
 from pumphouse.engine.transaction import transaction
-from pumphouse.model.jobs import JobFilter, Page, State
+from pumphouse.model import validation
+from pumphouse.model.filters import Count, JobFilter, Page
+from pumphouse.model.jobs import State
 from pumphouse.stores.base import Mode, Session
 
-ID_WINDOW = 100_000
-_FEW = 5_000
+EFFORT = 50_000  # A page may walk this many live jobs, and as many ended ones.
 
 
 @transaction(Mode.READ, timeout=10)
 def page(session: Session, where: JobFilter, count: int) -> Page:
-    """Matching jobs, newest first. If many could match, only one window of ids is searched."""
-    floor, tables = None, filtering.by_table(session, where, tuple(State))
-    if any(table.candidates(_FEW) is None for table in tables):
-        floor = max(0, max(table.first_id() or 0 for table in tables) - ID_WINDOW) or None
-    ids = search.find.within(session, where | {"after_id": floor}, count + 1)
+    """Matching jobs, newest first, as far as a bounded search gets."""
+    ids, floor = filtering.newest(session, where, count + 1, EFFORT)
     jobs = list(search.get_many.within(session, ids[:count], with_payloads=False).values())
     if len(ids) > count:
         return Page(jobs, ids[count - 1], None)
-    return Page(jobs, floor and floor + 1, floor and floor + 1)
+    reached = validation.optional_moment(floor and candidates.enqueued_at(session, floor))
+    return Page(jobs, floor, floor, reached)
+
+
+@transaction(Mode.READ, timeout=10)
+def count(session: Session, where: JobFilter, limit: int, effort: int | None = None) -> Count:
+    tables = filtering.by_table(session, where, tuple(State))
+    found = {job_id for table in tables for job_id in table.find(limit + 1, effort or EFFORT)}
+    is_exact = len(found) <= limit and all(table.stopped_at is None for table in tables)
+    return Count(min(len(found), limit), is_exact)
+
+
+@transaction(Mode.READ)
+def count_all(session: Session, where: JobFilter, among: Sequence[State]) -> int:
+    return sum(len(table.find(sys.maxsize)) for table in filtering.by_table(session, where, among))

@@ -7,7 +7,8 @@ from pumphouse.engine.transaction import transaction
 from pumphouse.errors import JobNotFound
 from pumphouse.model import payloads, tags, trace_headers, validation
 from pumphouse.model.durations import MICROSECONDS
-from pumphouse.model.jobs import WAKE_SOURCES, JobFilter, JobRecord, LostResult, State, cause_of
+from pumphouse.model.filters import JobFilter
+from pumphouse.model.jobs import WAKE_SOURCES, JobRecord, LostResult, State, cause_of
 from pumphouse.model.validation import optional_moment
 from pumphouse.stores.base import Mode, Session
 from pumphouse.stores.sql_template import Statements
@@ -40,7 +41,7 @@ def _record(row: Row, is_raw: bool = False) -> JobRecord:
         result=result,
         result_lost=result_lost,
         error=error,
-        progress=payloads.decode(progress),
+        progress=Raw(progress) if is_raw and progress else payloads.decode(progress),
         priority=-precedence,
         max_attempts=max_attempts,
         timeout=timeout and timeout / MICROSECONDS,

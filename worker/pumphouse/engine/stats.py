@@ -34,22 +34,23 @@ class _Counts(NamedTuple):
     review: int | None  # This is the id of a waiting review, if there is one.
 
 
-def queue_names_in(session: Session, state: StoredState) -> list[str]:
-    """The queues that have a job in that state, found with one index probe each."""
-    if session.store.recurses_with_limit and not state.has_ended:
-        return session.column(_sql.live_queues, **{state.name.lower(): 1})
-    statement = _sql.next_ended_queue if state.has_ended else _sql.next_live_queue
-    found: list[str] = []
-    while names := session.column(
-        statement, **{state.name.lower(): 1}, state=state, after=found[-1] if found else ""
-    ):
-        found += names
-    return found
+def queue_names_in(session: Session, *states: StoredState) -> list[str]:
+    """The queues that have a job in any of the states, found with one index probe each."""
+    found: set[str] = set()
+    for state in states:
+        where = {"ended" if state.has_ended else "live": 1, "state": state}
+        if session.store.recurses_with_limit:
+            found.update(session.column(_sql.queues, **where))
+        else:
+            names = [""]
+            while names := session.column(_sql.next_queue, **where, after=names[0]):
+                found.update(names)
+    return sorted(found)
 
 
 @transaction(Mode.READ)
 def queue_names(session: Session) -> list[str]:
-    found = {name for state in StoredState for name in queue_names_in(session, state)}
+    found = set(queue_names_in(session, *StoredState))
     found.update(each.name for each in queues.all_settings(session))
     found.update(name for worker in workers.alive.within(session) for name in worker.queues)
     return sorted(found)

@@ -1,40 +1,22 @@
--- name: next_live_queue
-SELECT queue FROM {schema}.job {with committed} WHERE queue > :after
-    {if :ready} AND state = {ready}
-    {if :running} AND state = {running}
-    {if :scheduled} AND state = {scheduled}
-    {if :blocked} AND state = {blocked}
-    {if :awaiting_key_slot} AND state = {awaiting_key_slot}
-ORDER BY queue {limit 1}
+-- name: next_queue
+SELECT queue FROM
+    {if :live} {schema}.job
+    {if :ended} {schema}.history
+{with committed} WHERE state = {literal :state} AND queue > :after ORDER BY queue {limit 1}
 
--- name: live_queues
--- This repeats `next_live_queue` in one statement.
+-- name: queues
+-- This repeats `next_queue` in one statement.
 WITH {recursive} found (name) AS (
-    SELECT (
-        SELECT queue FROM {schema}.job WHERE queue > ''
-            {if :ready} AND state = {ready}
-            {if :running} AND state = {running}
-            {if :scheduled} AND state = {scheduled}
-            {if :blocked} AND state = {blocked}
-            {if :awaiting_key_slot} AND state = {awaiting_key_slot}
-        ORDER BY queue {limit 1}
-    )
+    SELECT {empty_name}
     UNION ALL
     SELECT (
-        SELECT queue FROM {schema}.job WHERE queue > found.name
-            {if :ready} AND state = {ready}
-            {if :running} AND state = {running}
-            {if :scheduled} AND state = {scheduled}
-            {if :blocked} AND state = {blocked}
-            {if :awaiting_key_slot} AND state = {awaiting_key_slot}
-        ORDER BY queue {limit 1}
+        SELECT queue FROM
+            {if :live} {schema}.job
+            {if :ended} {schema}.history
+        WHERE state = {literal :state} AND queue > found.name ORDER BY queue {limit 1}
     ) FROM found WHERE name IS NOT NULL
 )
-SELECT name FROM found WHERE name IS NOT NULL
-
--- name: next_ended_queue
-SELECT queue FROM {schema}.history {with committed} WHERE state = :state AND queue > :after
-ORDER BY queue {limit 1}
+SELECT name FROM found WHERE name > ''
 
 -- name: counts
 {each}

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple, NoReturn, Protocol, TypedDict
+from typing import Any, Literal, NoReturn, Protocol, TypedDict
 
 from msgspec import Struct
 
-from pumphouse.errors import InvalidInput, JobNotFound, PumphouseError
-from pumphouse.model import validation
+from pumphouse.errors import JobNotFound, PumphouseError
 from pumphouse.model.durations import Duration
 
 DEFAULT_QUEUE = "default"
@@ -230,36 +229,5 @@ class JobDetails(Struct, frozen=True, kw_only=True):
     waiting_cause: Cause | None  # This is `none` if the job is not yet due, or is about to start.
 
 
-class JobFilter(TypedDict, total=False):
-    """Which jobs to list, retry, cancel or delete. All that is given must match."""
-
-    state: str | None
-    queue: str | None
-    kind: str | None
-    after_id: int | None
-    before_id: int | None
-
-
-def checked_filter(given: JobFilter) -> JobFilter:
-    if unknown := given.keys() - JobFilter.__annotations__.keys():
-        known = ", ".join(JobFilter.__annotations__)
-        raise InvalidInput(f"Jobs cannot be filtered by {min(unknown)}: use {known}.")
-    if (state := given.get("state")) is not None and state not in tuple(State):
-        raise InvalidInput(f"state {state!r:.60} is unknown: use one of {', '.join(State)}.")
-    for what in ("queue", "kind"):
-        if given.get(what) is not None:
-            validation.name(given.get(what), what)
-    for what in ("after_id", "before_id"):
-        if given.get(what) is not None:
-            validation.job_id(given.get(what))
-    return given
-
-
 def not_found(job_id: int) -> JobNotFound:
     return JobNotFound(f"There is no job {job_id}: it never existed, or has been pruned.")
-
-
-class Page(NamedTuple):
-    jobs: list[JobRecord]
-    next_before: int | None  # This is the `before_id` of the next page.
-    searched_down_to: int | None  # This is the id at which a bounded search gave up, if it did.

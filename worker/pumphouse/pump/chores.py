@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pumphouse.engine import (
     clock,
     declarations,
+    failures,
     handlers,
     permits,
     retention,
@@ -113,3 +114,5 @@ class Chores:
             while time.monotonic() < stop_at:
                 if await self._threads.run(next, batches, None) is None:
                     break
+        if "prune" in mine:
+            await self._call(failures.group_the_rest, CHORE_SECONDS / 5)

@@ -162,7 +162,8 @@ class Worker:
     async def _open(self, first_try: asyncio.Future[None]) -> None:
         pump, threads, backoff = self.pump, DaemonThreadPool("pumphouse-migrate"), 0.05
         # SQLite's own `verify` would migrate, so the base class's is used.
-        prepare = partial(migrations.migrate if self.settings.migrate else Store.verify, self.store)
+        migrate = partial(migrations.migrate, self.store, waits_for_indexes=False)
+        prepare = migrate if self.settings.migrate else self.store.verify
         while True:
             try:
                 if self._app:

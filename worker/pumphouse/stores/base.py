@@ -138,6 +138,8 @@ class Store(ABC):
     hands_keys_on = False
     # Whether a transaction that writes keeps every other writer out of the whole database.
     has_one_writer = False
+    # Whether it has `build_indexes`, which holds up no other transaction.
+    builds_indexes_online: ClassVar[bool] = False
     # Whether a statement must bypass SQLAlchemy and Django, and use the connection beneath them.
     needs_raw_connection: ClassVar[bool] = False
 
@@ -274,6 +276,17 @@ class Store(ABC):
     def is_shared_schema(self, session: Session) -> bool:
         """Whether a schema that has no store yet holds anything else."""
         return self._holds(session, "is_shared_schema")
+
+    def lacks_indexes(self, session: Session, names: Sequence[str]) -> bool:
+        """Whether one of these is missing or unfinished, and the session's role could build it."""
+        return bool(session.run(self._own_sql.lacks_indexes, names=tuple(names), count=len(names)))
+
+    def index_statements(self, indexes: Sequence[Statement]) -> list[str]:
+        """What `build_indexes` runs."""
+        raise NotImplementedError
+
+    def build_indexes(self, indexes: Sequence[Statement]) -> None:
+        raise NotImplementedError
 
     @cached_property
     def latest_version(self) -> int:

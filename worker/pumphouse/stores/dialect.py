@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from pumphouse.stores.macros import COMMON_MACROS, Macro
-from pumphouse.stores.sql_template import Statement
+from pumphouse.stores.search_macros import SEARCH_MACROS
+from pumphouse.stores.sql_template import LITERAL, Statement
 
 _OPTIONAL_LINE = re.compile(r"\{if :(\w+)\}(.*)")
 # A macro's argument may hold macros, but theirs may not.
@@ -28,7 +29,7 @@ class Dialect:
     ) -> None:
         """`brackets` are the two characters that enclose a list of integers."""
         self._table_prefix = table_prefix
-        self._macros = {**COMMON_MACROS, **macros}
+        self._macros = {**COMMON_MACROS, **SEARCH_MACROS, **macros}
         self._brackets = brackets
         self._rendered: dict[object, tuple[str, list[_Slot]]] = {}
 
@@ -58,6 +59,8 @@ class Dialect:
             len(value) if isinstance(value := parameters.get(name), tuple) else value is not None
             for name in statement.varying
         ]
+        if statement.literals:
+            shape += [parameters[name] for name in statement.literals]
         if (rendered := self._rendered.get(key := (statement, *shape))) is None:
             rendered = self._rendered[key] = self._render(statement, parameters)
         sql, slots = rendered
@@ -87,6 +90,7 @@ class Dialect:
         text = _OPTIONAL_LINE.sub(
             lambda match: "" if parameters.get(match[1]) is None else match[2], statement.text
         )
+        text = LITERAL.sub(lambda match: str(int(parameters[match[1]])), text)
         return _PARAMETER.sub(mark, self.expand(text)), slots
 
 

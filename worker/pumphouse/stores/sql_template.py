@@ -13,6 +13,8 @@ Values
     {dependency_pairs}  the rows of `dependency` for each of :parents with each of :children
     {listed_reviews}    the rows of `review` for :queue with each of :ids
     {among :names}      membership in a short list of strings
+    {literal :state}    a number written into the SQL, so that a partial index can match it
+    {bytes args}, {lower args}, {start_of error}    a text's size, ASCII lower case, and first part
 
 Shape
     {if :value} ...     the rest of the line, only when the parameter is not None
@@ -35,6 +37,7 @@ Plans
     {with dirty_seek}   both {with dirty_read} and {with seek}
     {seek job}          before the WHERE of an UPDATE or DELETE of that table: as {with seek}
     {unindexed state}   a numeric column, in a form that no index matches
+    {searched_id id}, {searched_text key}, {has_failed}     the forms that indexes.sql indexes
     {in_query SELECT ...}   membership in a query's rows, which are read first and then looked up
 
 Whatever finds jobs by a list of ids must ask for a seek, which {with lock} and {with skip} include.
@@ -59,6 +62,7 @@ from pathlib import Path
 
 _COMMENT = re.compile(r"(?m)^[ \t]*--.*\n?| +-- .*$")
 _VARYING = re.compile(r"\{(?:if|among) :(\w+)\}")
+LITERAL = re.compile(r"\{literal :(\w+)\}")
 
 
 class Statement:
@@ -67,6 +71,7 @@ class Statement:
         self.text = _COMMENT.sub("", text).strip()
         # The values of these parameters decide what the rendered SQL looks like.
         self.varying = tuple(dict.fromkeys(_VARYING.findall(self.text)))
+        self.literals = tuple(dict.fromkeys(LITERAL.findall(self.text)))
 
 
 class Statements:

@@ -8,13 +8,16 @@ import typer
 from msgspec import structs
 
 from pumphouse.cli import output
+from pumphouse.cli.filter_options import with_filter
 from pumphouse.cli.options import Json, Schema, Url
 from pumphouse.cli.output import Status, json_text, note, print_table, styled, when
 from pumphouse.client import bulk
 from pumphouse.client.client import Client
 from pumphouse.errors import InvalidInput, JobNotFound
 from pumphouse.model import validation
-from pumphouse.model.jobs import Action, Attempt, JobDetails, JobFilter, JobRecord, State
+from pumphouse.model.failures import FailureGroup
+from pumphouse.model.filters import JobFilter
+from pumphouse.model.jobs import Action, Attempt, JobDetails, JobRecord
 from pumphouse.util.humanize import counted, error_summary, format_duration, plain
 
 jobs = typer.Typer()
@@ -23,27 +26,19 @@ _MOST_LISTED = 100_000
 _LONGEST_PAYLOAD = 4_000
 
 _Ids = Annotated[list[int] | None, typer.Argument(metavar="ID", help="Or give a filter.")]
-_State = Annotated[str | None, typer.Option("--state", metavar="STATE", help=", ".join(State))]
-_Queue = Annotated[str | None, typer.Option("--queue", "-q", metavar="NAME", help="Of this queue.")]
-_Kind = Annotated[str | None, typer.Option("--kind", metavar="KIND", help="Of this kind.")]
-_After = Annotated[int | None, typer.Option(metavar="ID", help="With a higher id.")]
-_Before = Annotated[int | None, typer.Option(metavar="ID", help="With a lower id.")]
+_Limit = Annotated[int, typer.Option("--limit", "-n", metavar="N", help="At most.")]
 
 
 @jobs.command("list")
+@with_filter
 def list_jobs(
-    state: _State = None,
-    queue: _Queue = None,
-    kind: _Kind = None,
-    after: _After = None,
-    before: _Before = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", help="At most.")] = 50,
+    where: JobFilter,
+    limit: _Limit = 50,
     json: Json = False,
     url: Url = None,
     schema: Schema = None,
 ) -> None:
     """List jobs, newest first."""
-    where = JobFilter(state=state, queue=queue, kind=kind, after_id=after, before_id=before)
     validation.integer(limit, "--limit", most=_MOST_LISTED)
     with Client(url, schema=schema) as client:
         found = client.inspector.find(where, limit + 1)
@@ -58,6 +53,37 @@ def list_jobs(
         note("No job matches.")
     if len(found) > limit:
         note(f"There are more: add --before {ids[-1]}, or a higher --limit.")
+
+
+@jobs.command("failures")
+@with_filter
+def list_failures(
+    where: JobFilter,
+    limit: _Limit = 50,
+    newest: Annotated[bool, typer.Option("--newest", help="The most recent first.")] = False,
+    json: Json = False,
+    url: Url = None,
+    schema: Schema = None,
+) -> None:
+    """Group failed jobs by kind and error, the largest group first."""
+    with Client(url, schema=schema) as client:
+        order = "newest" if newest else "count"
+        groups, total, _ = client.inspector.failure_groups(where, limit, order, exact=True)
+    if json:
+        output.print_json_list(groups)
+    elif groups:
+        headings = ["JOBS>", "GROUP", "KIND", "FIRST (UTC)", "LAST (UTC)", "EXAMPLE>", "ERROR"]
+        print_table(headings, [_group_row(each) for each in groups])
+        note("To retry a group: pumphouse jobs retry --kind KIND --error-group GROUP")
+    else:
+        note("No failed job matches.")
+    if total > len(groups):
+        note(f"There are {total:,} groups: add a higher --limit.")
+
+
+def _group_row(group: FailureGroup) -> list[object]:
+    seen = [f"{each:%b %d %H:%M:%S}" for each in (group.first_seen, group.last_seen)]
+    return [f"{group.count:,}", group.key, group.kind, *seen, group.example_id, group.pattern]
 
 
 def _state(job: JobRecord) -> str:
@@ -125,6 +151,7 @@ def _facts(job: JobRecord, details: JobDetails) -> dict[str, object]:
         "Started": when(job.started_at),
         "Finished": when(job.finished_at),
         "Worker": job.worker,
+        "Tags": ", ".join(f"{name}={value}" for name, value in job.tags.items()),
         "Idempotency key": job.idempotency_key,
         "Coalesce key": job.coalesce_key,
         "Ordering key": job.ordering_key,
@@ -165,18 +192,9 @@ def _add_command(
     action: Action, many: Callable[..., int], doing: str, done: str, rule: str, summary: str
 ) -> None:
     @jobs.command(action.value, help=summary)
-    def command(
-        ids: _Ids = None,
-        state: _State = None,
-        queue: _Queue = None,
-        kind: _Kind = None,
-        after: _After = None,
-        before: _Before = None,
-        url: Url = None,
-        schema: Schema = None,
-    ) -> None:
-        where = JobFilter(state=state, queue=queue, kind=kind, after_id=after, before_id=before)
-        if bool(ids) == any(value is not None for value in where.values()):
+    @with_filter
+    def command(where: JobFilter, ids: _Ids = None, url: Url = None, schema: Schema = None) -> None:
+        if bool(ids) == bool(where):
             raise InvalidInput(
                 f"Say which jobs to {action}: give either ids, or filters such as --state"
                 " or --queue."

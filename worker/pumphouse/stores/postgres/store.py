@@ -1,7 +1,7 @@
 """The store contract on PostgreSQL."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -19,11 +19,12 @@ from pumphouse.stores.dialect import with_marks
 from pumphouse.stores.location import Location
 from pumphouse.stores.pool import Pool
 from pumphouse.stores.postgres import DATABASE, caller_drivers, conninfo, enqueue, listener
+from pumphouse.stores.postgres import indexes as online
 from pumphouse.stores.postgres.claim import PostgresClaimChannel
 from pumphouse.stores.postgres.connection import PgConnection, Values
 from pumphouse.stores.postgres.dialect import dialect_for
 from pumphouse.stores.postgres.session import CallerSession, OwnSession
-from pumphouse.stores.sql_template import Statements
+from pumphouse.stores.sql_template import Statement, Statements
 from pumphouse.stores.steps import Execute, Steps, drive_async
 from pumphouse.stores.subscription import Callback, Subscription
 
@@ -40,6 +41,7 @@ class PostgresStore(Store):
     hint_reach = HintReach.EVERYWHERE
     script_framing = ScriptFraming(("BEGIN",), ";\n")
     hands_keys_on = True
+    builds_indexes_online = True
     public_schema = "public"
     reads_in_transaction = True
     sql_folder = Path(__file__).parent
@@ -92,6 +94,12 @@ class PostgresStore(Store):
             self._pool.discard(connection)
         else:
             self._pool.give(connection)
+
+    def index_statements(self, indexes: Sequence[Statement]) -> list[str]:
+        return online.statements(self, indexes)
+
+    def build_indexes(self, indexes: Sequence[Statement]) -> None:
+        online.build(self, partial(self._connect, None), self.index_statements(indexes))
 
     def claim_channel(self) -> ClaimChannel:
         if _IS_WINDOWS:

@@ -29,3 +29,10 @@ WHERE nspname = '{name}' AND EXISTS (
     SELECT FROM pg_catalog.pg_depend
     WHERE refclassid = 'pg_catalog.pg_namespace'::regclass AND refobjid = n.oid
 )
+
+-- name: lacks_indexes
+SELECT 1 FROM pg_catalog.pg_class history
+WHERE oid = '{schema}.history'::regclass AND pg_has_role(relowner, 'USAGE') AND :count > (
+    SELECT count(*) FROM pg_catalog.pg_index JOIN pg_catalog.pg_class i ON i.oid = indexrelid
+    WHERE i.relnamespace = history.relnamespace AND i.relname {among :names} AND indisvalid
+)

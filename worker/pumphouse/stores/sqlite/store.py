@@ -46,6 +46,9 @@ _sql = Statements(__file__)
 _MACROS = {
     "in": "IN (SELECT value FROM json_each(%s))",
     "limit": "LIMIT %s",
+    "bytes": "length(CAST(%s AS blob))",
+    "lower": "%s",  # LIKE ignores case already.
+    "create_index": "CREATE INDEX {schema}.%s",
     "tags_of": "(SELECT NULLIF(json_group_object(t.name, t.value), '{}') FROM {schema}.tag t"
     " WHERE t.job_id = %s)",
 }

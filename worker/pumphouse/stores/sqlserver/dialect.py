@@ -13,6 +13,11 @@ _MACROS = {
     "in": "IN (SELECT CAST(value AS bigint) FROM OPENJSON(%s))",
     "limit": "OFFSET 0 ROWS FETCH NEXT %s ROWS ONLY",
     "recursive": "",
+    "bytes": "DATALENGTH(%s)",
+    "start_of": "%s",  # SUBSTRING could cut an emoji in two.
+    # An index cannot be on an expression here.
+    **dict.fromkeys(("searched_id", "searched_text", "index_on"), "%s"),
+    "has_failed": "state = {failed}",
     "tags_of": """(
         SELECT N'{' + STRING_AGG(CAST(CONCAT(
             N'"', STRING_ESCAPE(t.name, 'json'), N'":"', STRING_ESCAPE(t.value, 'json'), N'"'

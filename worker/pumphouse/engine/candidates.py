@@ -1,0 +1,254 @@
+"""The indexes through which a search finds the jobs that may match its filter.
+
+A *route* is an index that gives them in order of id: that of a tag, or in history that of a key or
+of the failures. Other indexes can only list them all. No job pays for an index of times or workers:
+ids rise with time, and a worker's jobs lie within its lifetime.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, cast
+
+from msgspec import json
+
+from pumphouse.engine import stats
+from pumphouse.model import failures, filters, validation
+from pumphouse.model.durations import microseconds
+from pumphouse.model.filters import KEYS, TIMES, JobFilter
+from pumphouse.model.jobs import State
+from pumphouse.model.states import StoredState
+from pumphouse.stores.base import Session
+from pumphouse.stores.sql_template import Statement, Statements
+
+_sql = Statements(__file__)
+
+_MOST_REVIEWS = 10_000
+_WORTH_HALVING, _CLOSE_ENOUGH = 10_000, 200  # These are lengths of a range of ids.
+_LONGEST_ENQUEUE = microseconds(10)  # Ids may be out of the order of their times by this much.
+_LONGEST_SILENCE = microseconds(300)  # A worker may be at work this long before or after a report.
+
+_STORED_AS = {
+    # A job that awaits a key's slot is pending if its queue has no cap.
+    State.PENDING: (StoredState.READY, StoredState.SCHEDULED, StoredState.AWAITING_KEY_SLOT),
+    State.BLOCKED: (StoredState.BLOCKED, StoredState.AWAITING_KEY_SLOT),
+    **{state: (StoredState[state.name],) for state in State if state.ended},
+    State.RUNNING: (StoredState.RUNNING,),
+}
+
+_Route = list[tuple[Statement, dict[str, Any]]]  # A job is on a route if any of these reads it.
+
+
+class Candidates:
+    def __init__(
+        self, session: Session, where: JobFilter, states: Sequence[State], oldest_first: bool
+    ) -> None:
+        self._session = session
+        self._states = list(states)
+        self._oldest_first = oldest_first
+        self._has_ended = states[0].ended
+        self._stored = {stored for state in states for stored in _STORED_AS[state]}
+        if where.get("due") is False:
+            self._stored.discard(StoredState.READY)
+        self.table = {"ended" if self._has_ended else "live": 1}
+        # These are the filter's values as the store keeps them.
+        self.values = cast(dict[str, Any], filters.frozen(where, validation.moment(session.now)))
+        for name in self.values.keys() & TIMES:
+            self.values[name] = validation.instant(self.values[name], name)
+        if group := where.get("error_group"):
+            self.values["error_group"] = failures.parse_key(group)
+        if self._has_ended:
+            self.values["ended_as"] = sorted(map(int, self._stored))
+        self._after = self.values.get("after_id", 0)
+        self._before = self.values.get("before_id", validation.MAX_ID)
+        self._routes = self._find_routes()
+        self.has_route = bool(self._routes)
+
+    @property
+    def span(self) -> dict[str, Any]:
+        """The table, the direction, and the ids that are yet to be searched."""
+        order = "up" if self._oldest_first else "down"
+        return {**self.table, order: 1, "after_id": self._after, "before_id": self._before}
+
+    def go_past(self, job_id: int) -> None:
+        if self._oldest_first:
+            self._after = job_id
+        else:
+            self._before = job_id
+
+    # Times
+
+    @cached_property
+    def _lifetime(self) -> tuple[int, int, list[str]] | None:
+        """When the filter's worker was at work, and on which queues, if the store still knows."""
+        name = self.values.get("worker")
+        for text, seen_at in self._session.run(_sql.worker, name=name) if name else ():
+            report = json.decode(text)
+            began = seen_at - microseconds(report["uptime"])
+            return began - _LONGEST_SILENCE, seen_at + _LONGEST_SILENCE, report["queues"]
+        return None
+
+    def narrow_by_time(self) -> None:
+        """Leave out the ids of jobs that were enqueued too early or too late."""
+        if (since := self.values.get("since")) is not None:
+            self._after = self._ids_around(since - _LONGEST_ENQUEUE)[0]
+        ends = [self.values.get("until"), self.values.get("ended_until")]
+        if latest := [*filter(None, ends), *(self._lifetime or ())[1:2]]:
+            self._before = self._ids_around(min(latest) + _LONGEST_ENQUEUE)[1]
+
+    def _ids_around(self, moment: int) -> tuple[int, int]:
+        """Halve the span to find an id from before the moment, and one from after it."""
+        earlier, later = self._after, self._before
+        last = self._session.run(
+            _sql.enqueued_before, **self.table, after_id=earlier, before_id=later
+        )
+        low, high = earlier, last[0][0] + 1 if last else earlier
+        if high - low > _WORTH_HALVING:
+            while high - low > _CLOSE_ENOUGH:
+                middle = (low + high) // 2
+                rows = self._session.run(
+                    _sql.enqueued_before, **self.table, after_id=low, before_id=middle + 1
+                )
+                if rows and rows[0][1] >= moment:
+                    later = high = rows[0][0]
+                else:
+                    earlier = low = middle
+        return earlier, later
+
+    # Routes
+
+    def _wanted_keys(self) -> list[dict[str, str]]:
+        """For each of the filter's keys, the columns of which one must hold it."""
+        wanted = [{name: self.values[name]} for name in KEYS if name in self.values]
+        return wanted + [dict.fromkeys(KEYS, key) for key in [self.values.get("key")] if key]
+
+    def _find_routes(self) -> list[_Route]:
+        tags = self.values.get("tags", {})
+        routes: list[_Route] = [[(_sql.tagged, {"name": n, "value": v})] for n, v in tags.items()]
+        for columns in self._wanted_keys() if self._has_ended else ():
+            routes.append(
+                [
+                    (
+                        _sql.in_inbox if name == "idempotency_key" else _sql.ended_with_key,
+                        {name: key},
+                    )
+                    for name, key in columns.items()
+                ]
+            )
+        if (group := self.values.get("error_group")) is not None:
+            routes.append([(_sql.failed, {"error_group": group}), (_sql.failed, {"ungrouped": 1})])
+        elif self._states == [State.FAILED]:
+            routes.append([(_sql.failed, {})])
+        return routes
+
+    def follow_route(self, count: int) -> tuple[list[int], int | None]:
+        """The next ids, and the id that was reached, or None at the end of the route.
+
+        The first call tries every route, and keeps to the one that gets furthest.
+        """
+        sign, tried = 1 if self._oldest_first else -1, []
+        for route in self._routes:
+            lists = [self._session.column(s, **self.span, **more, count=count) for s, more in route]
+            edge = min((sign * ids[-1] for ids in lists if len(ids) == count), default=None)
+            found = [each for ids in lists for each in ids]
+            if edge is None:
+                return found, None
+            tried.append((edge, route, [each for each in found if sign * each <= edge]))
+        edge, route, found = max(tried, key=lambda each: each[0])
+        self._routes = [route]
+        return found, sign * edge
+
+    # Lists
+
+    def all(self, most: int) -> list[int] | None:
+        """Every candidate in the span, or None if each index has more than `most`."""
+        for columns in () if self._has_ended else self._wanted_keys():
+            if len(ids := self._live_with_key(columns, most + 1)) <= most:
+                break
+        else:
+            ids = self._unreviewed.copy()
+            for stored in sorted(self._stored):
+                if len(ids) <= most:
+                    list_ids = self._ended_in if self._has_ended else self._live_in
+                    ids += list_ids(stored, most + 1 - len(ids))
+            if len(ids) > most:
+                return None
+        return [each for each in ids if self._after < each < self._before]
+
+    @cached_property
+    def _live_queues(self) -> list[str]:
+        if queue := self.values.get("queue"):
+            return [queue]
+        return stats.queue_names_in(self._session, *(s for s in StoredState if not s.has_ended))
+
+    def _live_with_key(self, columns: dict[str, str], count: int) -> list[int]:
+        """The indexes of two of the keys begin with the queue, so each queue is looked at."""
+        session, ids = self._session, []
+        for name, key in columns.items():
+            if name == "idempotency_key":
+                ids += session.column(_sql.in_inbox, **self.span, **{name: key}, count=count)
+            elif name == "coalesce_key":
+                ids += session.column(_sql.coalescing, key=key, count=count)
+            else:
+                statement = _sql.ordered if name == "ordering_key" else _sql.capped
+                rows = [{"queue": queue, "key": key, "count": count} for queue in self._live_queues]
+                ids += [row[0] for row in session.run_many(statement, rows, count)]
+        return ids
+
+    def _live_in(self, stored: StoredState, count: int) -> list[int]:
+        due = self.values.get("due")
+        if due is None or stored is not StoredState.SCHEDULED:
+            queue = self.values.get("queue")
+            return self._session.column(_sql.live_in_state, state=stored, queue=queue, count=count)
+        now = self._session.now
+        times = {"first": 0, "last": now} if due else {"first": now + 1, "last": validation.MAX_ID}
+        rows = [{"queue": queue, **times, "count": count} for queue in self._live_queues]
+        return [row[0] for row in self._session.run_many(_sql.scheduled_between, rows, count)]
+
+    def _ended_in(self, stored: StoredState, count: int) -> list[int]:
+        queue = self.values.get("queue")
+        first = self.values.get("ended_since", 0)
+        last, queues = self.values.get("ended_until", validation.MAX_ID), None
+        if self._lifetime:
+            began, left, queues = self._lifetime
+            # A job that a worker ran last may be cancelled, or fail, long after it has left.
+            first = max(first, began)
+            last = min(last, left) if stored is StoredState.SUCCEEDED else last
+        if (first, last) == (0, validation.MAX_ID):
+            return self._session.column(_sql.ended_in_state, state=stored, queue=queue, count=count)
+        times = {"state": stored, "first": first, "last": last, "count": count}
+        names = [queue] if queue else queues or stats.queue_names_in(self._session, stored)
+        rows = [{"queue": name, **times} for name in names]
+        return [row[0] for row in self._session.run_many(_sql.ended_between, rows, count)]
+
+    def stored_states(self) -> dict[str, list[int]]:
+        """What spares a walk along the live jobs from working out the status of each."""
+        if self._has_ended:
+            return {}
+        unreviewed = self._unreviewed
+        return {"stored": list(map(int, self._stored)), "unreviewed": unreviewed}
+
+    @cached_property
+    def _unreviewed(self) -> list[int]:
+        """The pending jobs that are stored as blocked only for want of a review.
+
+        If there may be too many to list, every blocked job becomes a candidate.
+        """
+        ids: list[int | None] = []
+        queue, session = "", self._session
+        if State.PENDING not in self._states or StoredState.BLOCKED in self._stored:
+            return []
+        while queues := session.column(_sql.next_queue_to_review, after=queue):
+            [queue] = queues
+            if self.values.get("queue") in (None, queue):
+                ids += [row[0] for row in stats.unreviewed(session, queue, _MOST_REVIEWS)]
+                if len(ids) >= _MOST_REVIEWS:
+                    self._stored.add(StoredState.BLOCKED)
+                    return []
+        return list({each for each in ids if each})
+
+
+def enqueued_at(session: Session, job_id: int) -> int | None:
+    span = {"after_id": job_id - 1, "before_id": job_id + 1}
+    rows = session.run(_sql.enqueued_before, **span, live=1)
+    rows = rows or session.run(_sql.enqueued_before, **span, ended=1)
+    return rows[0][1] if rows else None
