@@ -255,7 +255,8 @@ async def test_failures_are_grouped_by_kind_and_error(client, failed, monkeypatc
     monkeypatch.setattr(failures, "_ENTRIES_A_PROBE", 2)
     groups = client.inspector.failure_groups
     assert sql(client.store, "SELECT id FROM {schema}.history WHERE error_group IS NULL") == []
-    assert outline(found := groups()) == GROUPS
+    found = groups()
+    assert outline(found) == GROUPS
     assert (found.total, found.searched_down_to) == (3, None)
     first, last = client.get(failed[0]), client.get(failed[5])
     top = found.groups[0]

@@ -70,7 +70,7 @@ class Sieve:
 
     def _by_size(self, ids: list[int]) -> Iterator[tuple[list[int], int]]:
         """Splits the ids, since each job may have 4 MiB of args."""
-        sizes = dict(self._session.run(_sql.sizes, **self._shape(), ids=ids))
+        sizes: dict[int, int] = dict(self._session.run(_sql.sizes, **self._shape(), ids=ids))
         part, total = [], 0
         for job_id in ids:
             part.append(job_id)
