@@ -42,7 +42,7 @@ async def add_backlog(client, pump, count):
     client.pause("paused")
     client.set_limits("limited", max_running=3)
     client.set_limits("default", max_running_per_key=1)
-    parents = client.enqueue_many([NewJob("old", delay=3600)] * count)
+    parents = client.enqueue_many([NewJob("old", delay=3600, expires="1d")] * count)
     for options in (
         *({"queue": queue} for queue in QUEUES[1:]),
         {"concurrency_key": "big"},

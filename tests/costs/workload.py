@@ -13,6 +13,7 @@ from pumphouse.engine import (
     demand,
     dependencies,
     diagnosis,
+    expiry,
     filtering,
     ids,
     installation,
@@ -149,7 +150,6 @@ async def claim_by_roster(client, pump):
         sql(client.store, _START_ROSTER)
         for _ in range(2):
             pump.succeed(*await pump.claim("limited", count=2))
-        sql(client.store, "SELECT {schema}.keep_durable()")
 
 
 @step
@@ -248,6 +248,21 @@ async def run_jobs_under_a_rate_per_key(client, pump):
     client.set_limits("small", rate_per_key="1/s")
     client.store.transact(lambda session: queues.settings(session, queue, True), Mode.READ)
     client.set_limits("small")
+
+
+@step
+async def expire_jobs(client, pump):
+    jobs = client.enqueue_many([NewJob("kind", expires="1h")] * 3)
+    await pump.claim()
+    pump.settle(
+        pump.outcome(jobs[0], Verdict.SNOOZED),
+        Outcome(jobs[1], pump.tokens[jobs[1]], Verdict.HANDED_BACK),
+        Outcome(jobs[2], pump.tokens[jobs[2]], Verdict.HANDED_BACK, has_expired=True),
+    )
+    for job in jobs[:2]:
+        set_column(client, job, "expires_at = 1, never_expires = NULL")
+    assert expiry.cancel_expired(client.store)[0] == 2
+    pump.succeed(*await pump.claim())
 
 
 @step

@@ -129,7 +129,7 @@ async def test_the_cloudevents_sdk_reads_a_job_back_exactly(harness):
     args = {"text": "naïve 🚰\r\n", "numbers": [1, 2.5, None]}
     trace = "0af7651916cd43dd8448eb211c80319c"
     job_id = await harness.client.enqueue(
-        kind, args, queue=queue, traceparent=f"00-{trace}-b7ad6b7169203331-01"
+        kind, args, queue=queue, traceparent=f"00-{trace}-b7ad6b7169203331-01", tags={"né": "5%"}
     )
     await harness.start_worker(queues=[queue])
 
@@ -140,6 +140,10 @@ async def test_the_cloudevents_sdk_reads_a_job_back_exactly(harness):
     assert (event.get_extension("queue"), event.get_extension("attempt")) == (queue, "1")
     assert re.fullmatch("/pumphouse/pumphouse/[0-9a-f]{32}", event.get_source())
     assert trace in headers["traceparent"]
+    record = await harness.client.get(job_id)
+    assert json.loads(event.get_extension("tags")) == record.tags == {"né": "5%"}
+    assert event.get_time() == record.created_at
+    assert headers["ce-runat"] == headers["ce-time"]
 
 
 @pytest.mark.parametrize(

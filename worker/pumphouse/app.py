@@ -214,13 +214,14 @@ class App:
             None if timeout is None else positive_seconds(timeout, "timeout"),
             positive_seconds(retry_delay, "retry_delay"),
             retry_factor,
+            None if expires is None else positive_seconds(expires, "expires"),
         )
         defaults = JobOptions(
             queue=validation.name(queue, "queue"),
             priority=validation.integer(priority, "priority", -validation.MAX_INT),
         )
-        if expires is not None:
-            defaults["expires"] = positive_seconds(expires, "expires")
+        if policy.expires:
+            defaults["expires"] = policy.expires
         if on_failure is not None:
             defaults["on_failure"] = values.KIND.check(on_failure, "on_failure")
 

@@ -1,16 +1,19 @@
 """The job as its handler sees it."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, field
 
 from pumphouse.client.async_client import AsyncClient
 from pumphouse.client.client import Client
 from pumphouse.engine import settle
 from pumphouse.errors import InvalidInput, PumphouseError
-from pumphouse.model import payloads
+from pumphouse.model import payloads, tags, validation
 from pumphouse.model.attempts import Run, Verdict
+from pumphouse.model.claims import Claimed
 from pumphouse.model.durations import Duration, seconds
 
 if TYPE_CHECKING:
@@ -23,6 +26,8 @@ else:
     Args = TypeVar("Args")
 
 MAX_PROGRESS_BYTES = 4096
+
+_now = partial(datetime.now, UTC)
 
 
 class Ended(PumphouseError):
@@ -84,7 +89,10 @@ class WorkerContext(Struct):
 
 
 class Job(Struct, Generic[Args], eq=False):
-    """A running job. Build one yourself, with the first five fields, to test a handler."""
+    """A running job.
+
+    To test a handler, build one yourself with the first five fields, and any others by name.
+    """
 
     id: int
     kind: str
@@ -94,6 +102,10 @@ class Job(Struct, Generic[Args], eq=False):
     max_attempts: int = 1
     _run: Run | None = None
     _context: WorkerContext | None = None
+    tags: dict[str, str] = {}
+    created_at: datetime = field(default_factory=_now)
+    run_at: datetime = field(default_factory=_now)  # This attempt fell due then.
+    scheduled_for: datetime | None = None  # This is the tick, if a schedule made the job.
 
     def __repr__(self) -> str:
         """The args are left out, since they must not reach a log."""
@@ -152,6 +164,34 @@ class Job(Struct, Generic[Args], eq=False):
     @property
     def _token(self) -> int:
         return self._hosted()[0].lease.token
+
+
+UNREAD: Any = None
+
+
+class HostedJob(Job[Any]):
+    """A worker's job. It is given UNREAD for these fields, and decodes them only when asked."""
+
+    @property  # type: ignore[misc]
+    def tags(self) -> dict[str, str]:  # type: ignore[override]
+        return tags.decode(self._claimed.extras.tags)
+
+    @property  # type: ignore[misc]
+    def created_at(self) -> datetime:  # type: ignore[override]
+        return validation.moment(self._claimed.extras.created_at)
+
+    @property  # type: ignore[misc]
+    def run_at(self) -> datetime:  # type: ignore[override]
+        return validation.moment(self._claimed.run_at)
+
+    @property  # type: ignore[misc]
+    def scheduled_for(self) -> datetime | None:  # type: ignore[override]
+        return validation.optional_moment(self._claimed.extras.scheduled_for)
+
+    @property
+    def _claimed(self) -> Claimed:
+        assert self._run
+        return self._run.job
 
 
 def progress_text(value: object) -> str:

@@ -169,7 +169,9 @@ class Sandbox:
         limit: int,
     ) -> list[JobRecord]:
         runner = PythonRunner(self._app, threads=threads)
-        claim = partial(sandbox.claim, self._store, _WORKER, self._after_id, queue, delayed)
+        claim = partial(
+            sandbox.claim, self._store, runner.policies, _WORKER, self._after_id, queue, delayed
+        )
         records: list[JobRecord] = []
         counter = Counter()
         raised: BaseException | None = None

@@ -69,18 +69,6 @@ async def test_jobs_that_started_while_the_limit_was_lifted_count(client, pumps)
     assert len(await pumps[0].claim()) == 1
 
 
-async def test_jobs_that_a_claim_of_version_1_started_count(client, pumps):
-    [first] = await pumps[0].claim(count=1)
-    with psycopg.connect(client.store.location.url) as old_pump:
-        old_pump.execute(f"""
-            SELECT FROM pumphouse.queue FOR NO KEY UPDATE;
-            UPDATE pumphouse.job SET state = 1 WHERE id BETWEEN {first + 1} AND {first + 3};
-            SELECT pumphouse.keep_durable()
-        """)
-
-    assert len(await pumps[0].claim()) == 1
-
-
 async def test_no_roster_is_kept_without_a_held_snapshot(migrated_postgres_url):
     with Client(migrated_postgres_url) as client, closing(ManualPump(client.store)) as pump:
         client.set_limits("default", max_running=50)

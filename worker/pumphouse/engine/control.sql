@@ -23,7 +23,7 @@ UPDATE {schema}.job SET run_at = :now {seek job} WHERE id {in :ids} AND run_at >
 -- The job is marked as watched by a child, because a new child may be reading its row in history
 -- right now, and would then not mark it.
 INSERT INTO {schema}.job (
-    id, run_at, created_at, precedence, state, watched, kind, args, traceparent, error,
+    id, run_at, created_at, precedence, state, watched, kind, args, traceparent, error, never_expires,
     {options_kept_on_retry}
 )
 SELECT h.id, :now, created_at, precedence,
@@ -33,7 +33,7 @@ SELECT h.id, :now, created_at, precedence,
             ORDER BY d.child_id, d.outcome {limit 1}
         ) = 1
         THEN {blocked} ELSE {ready} END,
-    {watched.by_child}, kind, args, traceparent, error, {options_kept_on_retry}
+    {watched.by_child}, kind, args, traceparent, error, 1, {options_kept_on_retry}
 FROM {schema}.history h {with seek} WHERE h.id {in :ids}
 
 -- name: remove_from_history

@@ -1,6 +1,15 @@
 """How much work a set of queues has, for the autoscaler. Every count in it is bounded."""
 
-from pumphouse.engine import declarations, figures, installation, permits, queues, stats, workers
+from pumphouse.engine import (
+    declarations,
+    expiry,
+    figures,
+    installation,
+    permits,
+    queues,
+    stats,
+    workers,
+)
 from pumphouse.errors import StoreError, StoreUnavailable
 from pumphouse.model.durations import MICROSECONDS, parse_rate
 from pumphouse.model.states import StoredState
@@ -47,6 +56,8 @@ def _demand(
     times: list[int | None] = session.column(
         _sql.next_tick, queues=names, owners=tuple(owners), since=since
     )
+    if version > 1:  # It takes a worker to cancel an expired job, even in a paused queue.
+        times.append(expiry.next_in(session, names, COUNT_LIMIT))
     successes = []
     for name in names:
         unreviewed = stats.unreviewed(session, name, COUNT_LIMIT)

@@ -2,19 +2,26 @@
 
 import secrets
 import time
+from collections.abc import Mapping
 
-from pumphouse.engine import reports, roll_up, unblock
+import msgspec
+
+from pumphouse.engine import expiry, reports, roll_up, unblock
 from pumphouse.engine.transaction import transaction
 from pumphouse.model.attempts import Lease, Run
 from pumphouse.model.claims import Claimed
 from pumphouse.model.counter import Counter
 from pumphouse.model.durations import MICROSECONDS, microseconds
 from pumphouse.model.jobs import WAKE_SOURCES, WakeSource
+from pumphouse.model.retries import DEFAULT_POLICY, Policy
 from pumphouse.model.tallies import Report
 from pumphouse.stores.base import Mode, Session
 from pumphouse.stores.sql_template import Statements
+from pumphouse.stores.steps import Row
 
 _sql = Statements(__file__)
+
+_END_OF_TIME = 2**62
 
 
 @transaction(Mode.READ)
@@ -25,26 +32,44 @@ def newest_id(session: Session) -> int:
 @transaction(Mode.WRITE)
 def claim(
     session: Session,
+    policies: Mapping[str, Policy],
     worker: str,
     after_id: int,
     queue: str | None,
     delayed: bool,
     kind: str | None = None,
 ) -> Run | None:
-    queues = set(session.column(_sql.queues_to_review))
-    while queues:
-        queues |= unblock.review_batch.within(session, queues.pop()).more
     only_due = None if delayed else True
-    found = session.run(_sql.next_job, after_id=after_id, queue=queue, kind=kind, only_due=only_due)
-    if not found:
+    where = {"after_id": after_id, "queue": queue}
+    while True:
+        queues = set(session.column(_sql.queues_to_review))
+        while queues:
+            queues |= unblock.review_batch.within(session, queues.pop()).more
+        rows = session.run(_sql.next_job, **where, kind=kind, only_due=only_due)
+        job = _claimed(rows[0]) if rows else None
+        # Time skips to the next job's start. If no job at all is left to run, it goes on for ever.
+        is_over = delayed and not (job or queue or kind)
+        then = _END_OF_TIME if is_over else max(session.now, job.run_at if job else 0)
+        expired = session.column(_sql.first_expired, **where, until=then)
+        if job and not expired:
+            expires_at = job.expires_at(policies.get(job.kind, DEFAULT_POLICY).expires)
+            expired = [job.id] if expires_at is not None and expires_at <= then else []
+        if not expired:
+            break
+        expiry.cancel(session, expired)
+    if job is None:
         return None
-    its_queue, *columns = found[0]
-    job, token = Claimed(*columns), secrets.randbits(62) + 1
+    its_queue, token = rows[0][0], secrets.randbits(62) + 1
     until, source = session.now + microseconds(3600), WAKE_SOURCES.index(WakeSource.TIMER)
     session.run(_sql.start, id=job.id, token=token, until=until, worker=worker, wake_source=source)
     now = time.monotonic()
     lease = Lease(its_queue, token, WakeSource.TIMER, False, now, session.now / MICROSECONDS - now)
     return Run(job, lease, session.now)
+
+
+def _claimed(row: Row) -> Claimed:
+    fields: Row = (*row[1:11], msgspec.json.encode(row[11:]).decode())
+    return Claimed(*fields)
 
 
 @transaction(Mode.WRITE_NO_FLUSH)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from pumphouse.engine import history, reports, reviews, suspects
+from pumphouse.engine import expiry, history, reports, reviews, suspects
 from pumphouse.engine.history import Ending
 from pumphouse.engine.transaction import pump_transaction
 from pumphouse.errors import LeaseLost
@@ -69,6 +69,7 @@ def settle(
     missing = [outcome for outcome in outcomes if (outcome.id, outcome.token) not in rows]
     held = set(session.run(_sql.leases, ids=[o.id for o in missing])) if missing else set()
     endings, put_back, attempts, freed, progress = [], [], [], [], []
+    expired = []
     due: dict[str, float] = {}
     recorded = {}
     spared = _spared(session, rows, outcomes, policies)
@@ -80,6 +81,9 @@ def settle(
             progress.append((job.id, outcome.progress))
         verdict = Verdict.SUCCEEDED if job.committed else outcome.verdict
         recorded[job.id, job.token] = Recorded(job.queue, job.kind, verdict)
+        if outcome.has_expired:
+            expired.append(job.id)
+            continue
         policy = policies.get(job.kind, DEFAULT_POLICY)
         # The pump only estimates the store's clock, so the start could seem to follow the end.
         started_at = outcome.started_at and min(outcome.started_at, session.now)
@@ -123,6 +127,7 @@ def settle(
                 "attempt": job.attempt - (not spends_attempt),
                 "leases_lost": None if verdict is _ERROR else _leases_lost(job, verdict, policies),
                 "unserved": int(verdict is Verdict.UNSERVED),
+                "never_expires": None if outcome.is_unused else 1,
                 "error": outcome.error,
             }
         )
@@ -132,6 +137,9 @@ def settle(
     session.run_many(_sql.forget_old_snoozes, snoozed)
     session.run_many(_sql.put_back, put_back)
     to_review = history.end(session, endings) | reviews.add_keys(session, freed)
+    if expired:
+        session.run(_sql.uncount_claims, ids=expired)
+        to_review |= expiry.cancel(session, expired)
     session.wake(*due)
     others = {each.queue for each in recorded.values()} - due.keys()
     for (queue,) in session.run_many(_sql.capped, [{"queue": name} for name in others]):

@@ -50,6 +50,7 @@ UPDATE {schema}.job
 SET state = {scheduled}, token = NULL, lease_until = NULL, run_at = :run_at, attempt = :attempt,
     leases_lost = CAST(:leases_lost AS smallint), unserved = :unserved, delay = :delay,
     handed_back_at = CAST(:handed_back_at AS bigint),
+    never_expires = COALESCE(CAST(:never_expires AS smallint), never_expires),
     error = COALESCE(:error, error)
 {each} WHERE id BETWEEN :id AND :id
 
@@ -62,6 +63,9 @@ SET attempt = attempt - 1, error = (
     ORDER BY {unindexed a.id} DESC {limit 1}
 )
 WHERE id = :id
+
+-- name: uncount_claims
+UPDATE {schema}.job SET attempt = attempt - 1 {seek job} WHERE id {in :ids}
 
 -- name: capped
 {each} SELECT name FROM {schema}.queue WHERE name = :queue AND max_running IS NOT NULL

@@ -30,6 +30,7 @@ class Survey(NamedTuple):
     hints_are_on: bool
     is_too_old: bool  # The store has been migrated past what this release can use.
     may_strand_keys: bool  # One of its queues has a rate per key, and a 0.1.0 worker is about.
+    next_expiry_in: float | None  # This is the seconds until a job of any queue expires.
 
 
 def check_in(
@@ -56,12 +57,21 @@ def check_in(
         if probe:
             session.hint(Hint(Topic.PROBE))
         [row] = session.run(_sql.survey, queues=queues, own=own_tokens, owners=owners)
-        expired, next_tick, hints, oldest_code, key_rates = row
-        next_tick_in = None if next_tick is None else (next_tick - session.now) / MICROSECONDS
+        expired, next_tick, hints, oldest_code, key_rates, next_expiry = row
+        tick_in, expiry_in = (
+            None if at is None else (at - session.now) / MICROSECONDS
+            for at in (next_tick, next_expiry)
+        )
         is_too_old = oldest_code > store.latest_version
         may_strand_keys = key_rates > 0 and reports.uncounted_until(session) > session.now
         return Survey(
-            session.now, expired is not None, next_tick_in, bool(hints), is_too_old, may_strand_keys
+            session.now,
+            expired is not None,
+            tick_in,
+            bool(hints),
+            is_too_old,
+            may_strand_keys,
+            expiry_in,
         )
 
     return pump_transaction(Mode.WRITE_NO_FLUSH if report or probe else Mode.READ)(operation)(store)

@@ -39,5 +39,8 @@ SELECT (
 ), hints, oldest_code, (
     SELECT COUNT(*) FROM {schema}.queue
     WHERE name {among :queues} AND max_running_per_key = 0
+), (
+    SELECT expires_at FROM {schema}.job {with committed} WHERE {may_expire}
+    ORDER BY expires_at {limit 1}
 )
 FROM {schema}.installation

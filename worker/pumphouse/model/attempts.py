@@ -46,6 +46,7 @@ class Outcome(Struct, gc=False):
     error: str | None = None
     delay: float = 0  # The job is due after this many seconds. For an ERROR, 0 means a backoff.
     progress: str | None = None  # This is the last progress, if it is not stored yet.
+    has_expired: bool = False  # The job is HANDED_BACK because it may no longer start.
 
     @property
     def is_unused(self) -> bool:
@@ -105,6 +106,7 @@ class Run(Struct, eq=False):
     began_at: float = 0  # This is `started_at` on time.monotonic.
     run_time: float = 0.0  # This is in microseconds, and is set when the handler ends.
     was_gated: bool = False  # It waited for a child process before it started.
+    start_by: float = math.inf  # The job expires then, on time.monotonic.
     is_counted: bool = False  # Its start is in the pump's figures.
     grace: float = 0  # Its child process has this many seconds to stop when told to.
     kill_at: float = math.inf  # This is when that time is up.

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
 
+from pumphouse.model.durations import microseconds
 from pumphouse.model.jobs import WakeSource
 
 Position = tuple[int, int, int]  # Jobs are claimed in order of precedence, run_at and id.
@@ -26,6 +27,8 @@ COMMITTING: Final = 16  # Look again soon: an enqueue was committing, or the set
 FAR_BELOW_LIMIT: Final = 32  # Even after this claim, under half of max_running is in use.
 PERMIT_DUE: Final = 64  # A key's row in `key_permit` is due, so `unblock` has work to do.
 NEEDS_REVIEW: Final = REVIEW | PERMIT_DUE
+
+EXPIRED: Final = "Cancelled, because it expired before it could start."
 
 SUSPECT_AFTER: Final = 2  # A job is a suspect once it has lost this many leases in a row.
 RATE_SLACK: Final = 10_000  # A pump may be this late for a permit without lowering the rate.
@@ -63,6 +66,20 @@ class ClaimRequest(NamedTuple):
     once_kinds: tuple[str, ...] = ()
 
 
+class Extras(Struct, array_like=True, gc=False):
+    """What few jobs have, or few handlers read. The fields are columns of `job`."""
+
+    created_at: int
+    expires_at: int | None = None
+    never_expires: int | None = None
+    scheduled_for: int | None = None
+    tags: str | None = None
+    tracestate: str | None = None  # SQL may have stored this unchecked.
+
+
+_decode_extras = json.Decoder(Extras).decode
+
+
 class Claimed(Struct, order=True, gc=False):
     precedence: int  # This is the priority, negated.
     run_at: int
@@ -74,7 +91,25 @@ class Claimed(Struct, order=True, gc=False):
     timeout: int | None
     traceparent: str | None
     flags: int
-    tracestate: str | None = None  # SQL may have stored this unchecked.
+    # This is `Extras` in JSON. It is None for a job that was due when it was created and has no
+    # others, so a plain job's row pays one empty column for them all.
+    extras_text: str | None = None
+
+    @property
+    def extras(self) -> Extras:
+        return _decode_extras(self.extras_text) if self.extras_text else Extras(self.run_at)
+
+    @property
+    def tracestate(self) -> str | None:
+        return self.extras.tracestate if self.extras_text else None
+
+    def expires_at(self, by_default: float | None) -> int | None:
+        """When this attempt may no longer start. `by_default` is its handler's `expires`."""
+        if self.attempt > 1 or (extras := self.extras).never_expires:
+            return None
+        if extras.expires_at is None and by_default:
+            return extras.created_at + microseconds(by_default)
+        return extras.expires_at
 
 
 class QueueClaim(NamedTuple):

@@ -13,6 +13,7 @@ class Policy(NamedTuple):
     timeout: float | None = None
     retry_delay: float = 1.0
     retry_factor: float = 3.0
+    expires: float | None = None
 
 
 DEFAULT_POLICY = Policy()

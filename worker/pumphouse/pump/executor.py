@@ -19,7 +19,7 @@ from pumphouse.pump.failure_log import FailureLog
 from pumphouse.pump.instruments import Instruments
 from pumphouse.runners.base import Runner, Start
 from pumphouse.runners.containment import context_copier, may_be_ctrl_c
-from pumphouse.runners.failures import NotDelivered, describe
+from pumphouse.runners.failures import Expired, NotDelivered, describe
 from pumphouse.telemetry.current_job import RUN
 from pumphouse.util.threads import task_starter
 
@@ -66,6 +66,7 @@ class Executor:
         self._with_task: dict[int, Run] = {}
         self._waiting: dict[int, Run] = {}
         self._once_kinds: tuple[int, tuple[str, ...]] = (0, ())
+        self._has_expiring_kinds = False
         self._new_context = context_copier()
         self._loop = asyncio.get_running_loop()
         self._start_task = task_starter(self._loop)
@@ -87,6 +88,7 @@ class Executor:
         if self._once_kinds[0] != len(policies := self._policies):
             kinds = tuple(kind for kind, each in policies.items() if each.max_attempts == 1)
             self._once_kinds = (len(policies), kinds)
+            self._has_expiring_kinds = any(each.expires for each in policies.values())
         return self._once_kinds[1]
 
     def start(self, runs: Sequence[Run]) -> None:
@@ -153,12 +155,16 @@ class Executor:
         job, lease = run.job, run.lease
         if job.attempt > 1 and self._is_spent(run):
             return self._finish(run, outcome_of(run, Verdict.SPENT), None)
+        if (job.extras_text or self._has_expiring_kinds) and self._has_expired(run):
+            return self._expire(run)
         start = self._run
         if self._gates and (gate := self._gates.get(job.kind)) and not run.interrupted:
             try:
                 start = await gate(run)
             except asyncio.CancelledError:
                 return self._finish(run, self.outcome_if_stopped(run), None)
+            except Expired:
+                return self._expire(run)
         run.began_at = began_at = time.monotonic()
         started_at = int((began_at + lease.clock_offset) * MICROSECONDS)
         # This is set before the check below, so that another thread that interrupts the run and
@@ -188,6 +194,19 @@ class Executor:
                 return self._finish(run, self.outcome_if_stopped(run), None)
             success = Outcome(job.id, lease.token, _SUCCEEDED, started_at, run.split.code, result)
             self._finish(run, success, None)
+
+    def _has_expired(self, run: Run) -> bool:
+        """Also tells the run when it expires, for a gate to check after its wait."""
+        by_default = self._policies.get(run.job.kind, DEFAULT_POLICY).expires
+        if (expires_at := run.job.expires_at(by_default)) is None:
+            return False
+        run.start_by = expires_at / MICROSECONDS - run.lease.clock_offset
+        return time.monotonic() >= run.start_by
+
+    def _expire(self, run: Run) -> None:
+        outcome = outcome_of(run, Verdict.HANDED_BACK)
+        outcome.has_expired = True
+        self._finish(run, outcome, None)
 
     def _is_spent(self, run: Run) -> bool:
         """Whether no attempt is left. The worker that reaped the job may not have known that."""

@@ -1,4 +1,4 @@
-"""A pump's slow work: schedules, expired leases, its own report, pruning and the hint probe.
+"""A pump's slow work: schedules, expired leases and jobs, its report, pruning and the hint probe.
 
 Every pump does all of it, and the store's locks share it out, so there is no leader to lose.
 """
@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol, TypeVar
 
-from pumphouse.engine import leases, schedules, settle, waiting, workers
+from pumphouse.engine import expiry, leases, schedules, settle, waiting, workers
 from pumphouse.model.attempts import Run
 from pumphouse.model.declarations import Declarations
 from pumphouse.model.retries import Policy
@@ -21,6 +21,7 @@ from pumphouse.pump.chores import CHORE_SECONDS, Chores
 from pumphouse.pump.hint_health import HintHealth
 from pumphouse.pump.instruments import Instruments
 from pumphouse.pump.reporter import Reporter
+from pumphouse.pump.reviewer import Reviewer
 from pumphouse.pump.settings import Settings
 from pumphouse.pump.state import StateTracker
 from pumphouse.pump.store_health import StoreHealth
@@ -33,6 +34,7 @@ log = logging.getLogger("pumphouse.pump")
 T = TypeVar("T")
 
 _SHORTEST_GAP = 0.02
+_EXPIRY_GAP = 0.25  # Most jobs start before they expire, so a pump does not wake for each.
 
 
 class Parts(Protocol):
@@ -48,6 +50,7 @@ class Parts(Protocol):
     state: StateTracker
     wait_causes: WaitCauses
     reporter: Reporter
+    reviewer: Reviewer
     held: set[Run]
     unseen_claims: dict[int, float]
 
@@ -181,7 +184,16 @@ class Maintenance:
                 for problem in await self._call(schedules.enqueue_due, self._owners):
                     self._say_once(problem)
             pause = min(pause, tick_in + 0.001)
+        if (expiry_in := survey.next_expiry_in) is not None:
+            is_behind = expiry_in <= 0 and await self._cancel_expired()
+            pause = min(pause, 0 if is_behind else max(expiry_in, _EXPIRY_GAP))
         return pause
+
+    async def _cancel_expired(self) -> bool:
+        """Cancel one batch, and return whether there may be more."""
+        count, to_review = await self._call(expiry.cancel_expired)
+        self._pump.reviewer.review(to_review)
+        return count == expiry.BATCH
 
     async def _reap(self) -> float:
         pump = self._pump

@@ -29,6 +29,10 @@ class NotDelivered(Ended):
     verdict = Verdict.HANDED_BACK
 
 
+class Expired(Exception):
+    """A gate raises this for a job that expired while it waited there."""
+
+
 class ProcessEnded(Ended):
     """The child ended without a reply, which counts as an ordinary failed attempt."""
 

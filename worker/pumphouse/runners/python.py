@@ -12,7 +12,7 @@ import msgspec
 
 from pumphouse.app import App, Handler
 from pumphouse.errors import ConfigurationError
-from pumphouse.job import Job, WorkerContext
+from pumphouse.job import UNREAD, HostedJob, Job, WorkerContext
 from pumphouse.model.attempts import Run
 from pumphouse.model.declarations import Declarations
 from pumphouse.model.durations import MICROSECONDS
@@ -158,7 +158,7 @@ class PythonRunner:
             args = prepared.decode(claimed.args)
         except (ValueError, msgspec.DecodeError) as error:
             raise failure("The args do not fit the handler's annotation", f": {error}") from None
-        return Job(
+        return HostedJob(
             claimed.id,
             claimed.kind,
             run.lease.queue,
@@ -167,6 +167,9 @@ class PythonRunner:
             claimed.max_attempts or prepared.max_attempts,
             run,
             self._context,
+            UNREAD,
+            UNREAD,
+            UNREAD,
         )
 
     def _prepare(

@@ -36,6 +36,7 @@ _LATER_OPTIONS = (_TRACESTATE, _EXPIRES_AT, *OPTIONS[_FIRST_RELEASE:])
 PARAMETERS = (*_FIRST_OPTIONS, *_LATER_OPTIONS)  # These are the options of the public `enqueue`.
 SQL_OPTIONS = (*PARAMETERS, _SCHEDULED_FOR)
 COLUMN_OPTIONS = [option for option in SQL_OPTIONS if option.has_column]
+_EXTRAS = claims.Extras.__struct_fields__
 SCALAR_OPTIONS = [option for option in SQL_OPTIONS if option.name != "depends_on"]
 
 
@@ -104,6 +105,11 @@ COMMON_MACROS: dict[str, Macro] = {
     "max.parents_in_words": f"{inserts.MAX_PARENTS:,}",
     "options": partial(_for_each, COLUMN_OPTIONS),
     "options_kept_on_retry": partial(_for_each, [o for o in COLUMN_OPTIONS if o.kept_on_retry]),
+    # The fields of `claims.Extras`, and whether a job has any that its claim must return.
+    "extras": lambda pattern: ", ".join((pattern or "*").replace("*", name) for name in _EXTRAS),
+    "has_extras": " OR ".join(("run_at <> created_at", *(f"{c} IS NOT NULL" for c in _EXTRAS[1:]))),
+    "may_expire": "expires_at IS NOT NULL AND attempt = 0 AND never_expires IS NULL",
+    "is_unexpired": "(expires_at IS NULL OR expires_at > %s OR attempt > 0 OR never_expires = 1)",
     "shared_query": _shared_query,
     "unindexed": "%s + 0",
     "in_query": "IN (%s)",

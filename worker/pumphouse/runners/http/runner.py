@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 from pumphouse.engine import installation
 from pumphouse.errors import ConfigurationError, PumphouseError
 from pumphouse.job import Ended
-from pumphouse.model import claims, tokens, trace_headers
+from pumphouse.model import claims, tokens, trace_headers, validation
 from pumphouse.model.attempts import Run, Verdict
 from pumphouse.model.jobs import DEFAULT_QUEUE
 from pumphouse.model.workers import PumpState
@@ -29,6 +29,7 @@ NOT_LISTENING = PumpState.APPLICATION_UNAVAILABLE
 _CONNECT_SECONDS = 5.0
 _PROBE_SECONDS = 1.0
 _STOP_SECONDS = 60.0  # An application that has been told to stop has this long to answer.
+_MAX_TAGS_BYTES = 6_144  # Many servers refuse a request whose headers pass 8 KiB.
 _UNESCAPED = string.punctuation.replace('"', "").replace("%", "")
 
 
@@ -95,11 +96,12 @@ class HttpRunner:
         body = job.args.encode()
         request = (
             b"%bce-source: %b\r\nce-id: %d\r\nce-type: %b\r\nce-queue: %b\r\nce-attempt: %d\r\n"
-            b"ce-token: %b\r\n%bContent-Length: %d\r\n\r\n%b"
+            b"ce-token: %b\r\n%b%bContent-Length: %d\r\n\r\n%b"
         ) % (
             *(self._head, self._source or await self._read_source(), job.id),
             *(_header_value(job.kind), _header_value(run.lease.queue), job.attempt),
             tokens.FORMAT % (job.id, run.lease.token),
+            _job_headers(job),
             _trace_headers(run),
             *(len(body), body),
         )
@@ -232,6 +234,23 @@ def _uncancel() -> None:
     """Let the runner's outcome stand, in place of the interruption's."""
     if task := asyncio.current_task():
         task.uncancel()
+
+
+def _job_headers(job: claims.Claimed) -> bytes:
+    extras = job.extras
+    run_at = _timestamp(job.run_at)
+    created_at = run_at if extras.created_at == job.run_at else _timestamp(extras.created_at)
+    headers = b"ce-time: %b\r\nce-runat: %b\r\n" % (created_at, run_at)
+    if extras.scheduled_for is not None:
+        headers += b"ce-scheduledfor: %b\r\n" % _timestamp(extras.scheduled_for)
+    if extras.tags and len(tags := quote(extras.tags, _UNESCAPED)) <= _MAX_TAGS_BYTES:
+        headers += b"ce-tags: %b\r\n" % tags.encode()
+    return headers
+
+
+@lru_cache(16)
+def _timestamp(microseconds: int) -> bytes:
+    return validation.moment(microseconds).isoformat().replace("+00:00", "Z").encode()
 
 
 def _trace_headers(run: Run) -> bytes:

@@ -14,7 +14,7 @@ from pumphouse.app import App
 from pumphouse.errors import ConfigurationError
 from pumphouse.model.attempts import Run, Verdict
 from pumphouse.runners.base import Host, Start
-from pumphouse.runners.failures import ProcessEnded
+from pumphouse.runners.failures import Expired, ProcessEnded
 from pumphouse.runners.process.app_import import origin_of
 from pumphouse.runners.process.child import Child
 from pumphouse.runners.process.logins import LoginServer
@@ -101,6 +101,9 @@ class ProcessPool:
                 _retire(child)
         except ProcessEnded as error:
             return partial(_fail, error)
+        if time.monotonic() >= run.start_by:
+            self._release(child)
+            raise Expired
         run.timed_from, run.grace = time.monotonic(), handler.grace
         return partial(self._run_in, child)
 

@@ -36,6 +36,12 @@ _DAY = 86_400.0
 class PostgresSession(Session):
     """The base of `OwnSession` and `CallerSession`."""
 
+    def run(self, statement: Statement, **parameters: Any) -> list[Row]:
+        # Membership in an empty list implies the condition of every partial index, and the planner
+        # may then walk one from end to end. So such a list gets a number that no row has.
+        padded = {name: [-1] for name, value in parameters.items() if value == []}
+        return super().run(statement, **parameters | padded)
+
     def run_many(
         self, statement: Statement, rows: Sequence[Mapping[str, Any]], most: int | None = None
     ) -> list[Row]:

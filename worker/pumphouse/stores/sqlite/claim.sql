@@ -17,7 +17,7 @@ SET state = {running}, attempt = attempt + 1, token = :token, lease_until = :now
     run_at = CASE WHEN handed_back_at BETWEEN run_at AND :now
         OR unserved = 1 AND handed_back_at < run_at THEN handed_back_at ELSE run_at END
 WHERE id IN (
-    SELECT id FROM {schema}.job WHERE state = {ready} AND queue = :queue
+    SELECT id FROM {schema}.job WHERE state = {ready} AND queue = :queue AND {is_unexpired :now}
     ORDER BY precedence, run_at, id LIMIT :count
 )
 RETURNING precedence, run_at, id, kind, args, attempt, max_attempts, timeout, traceparent,
@@ -27,7 +27,7 @@ RETURNING precedence, run_at, id, kind, args, attempt, max_attempts, timeout, tr
     + {flag.suspect} * (COALESCE(leases_lost, 0) >= {suspect_after})
     + {flag.continues_trace}
         * (traceparent IS NOT NULL AND attempt = 1 AND linked = 0 AND run_at = created_at),
-    tracestate
+    CASE WHEN {has_extras} THEN json_array({extras}) END
 
 -- name: keep_history
 -- Each outcome is [id, token, started_at, cause, result].

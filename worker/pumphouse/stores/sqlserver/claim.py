@@ -26,9 +26,9 @@ def _take(session: Session, parameters: dict[str, Any], limited: bool) -> list[C
 
 
 def _claimed(row: Row) -> Claimed:
-    fields: Row = (*row[:9], 0, row[-1])
+    fields: Row = (*row[:9], 0, msgspec.json.encode(row[15:]).decode())
     job = Claimed(*fields)
-    ordering_key, concurrency_key, watched, leases_lost, linked, created_at, unserved = row[9:-1]
+    ordering_key, concurrency_key, watched, leases_lost, linked, unserved, created_at = row[9:16]
     immediate = job.attempt == 1 and not linked and job.run_at == created_at
     job.flags = (
         claims.KEYED * bool(ordering_key or concurrency_key)

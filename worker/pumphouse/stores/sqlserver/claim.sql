@@ -22,10 +22,10 @@ SET state = {running}, attempt = attempt + 1, token = :token, lease_until = {clo
 OUTPUT inserted.precedence, inserted.run_at, inserted.id, inserted.kind, inserted.args,
     inserted.attempt, inserted.max_attempts, inserted.timeout, inserted.traceparent,
     inserted.ordering_key, inserted.concurrency_key, inserted.watched, inserted.leases_lost,
-    inserted.linked, inserted.created_at, inserted.unserved, inserted.tracestate {seek job}
+    inserted.linked, inserted.unserved, {extras inserted.*} {seek job}
 WHERE id IN (
     SELECT TOP (:count) id FROM {schema}.job {with skip}
-    WHERE state = {ready} AND queue = :queue AND attempt >= 0
+    WHERE state = {ready} AND queue = :queue AND attempt >= 0 AND {is_unexpired :now}
     ORDER BY precedence, run_at, id
 ) AND state = {ready}
 

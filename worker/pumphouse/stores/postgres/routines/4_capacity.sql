@@ -69,15 +69,3 @@ BEGIN
         latest.ids || claimed
     FROM {schema}.queue WHERE name = this;
 END $$;
-
--- name: keep_durable
--- Version 1's claim calls this when it has taken jobs under a limit, and it keeps no roster. So
--- this changes the rows of the queues that it has locked, which ends their rosters.
-CREATE OR REPLACE FUNCTION {schema}.keep_durable() RETURNS integer LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE {schema}.queue q SET paused = paused
-    WHERE q.xmax = pg_current_xact_id()::xid AND q.xmin = (
-        SELECT queue_version FROM {schema}.roster WHERE queue = q.name ORDER BY edition DESC LIMIT 1
-    );
-    RETURN {schema}.flush_claim();
-END $$;

@@ -1,4 +1,4 @@
--- Version 1's `claim` remains in an upgraded store, and calls `tune_for_claims` and `promote`.
+-- Workers of release 0.1.0 also call `tune_for_claims`.
 
 -- name: tune_for_claims
 -- Behind a pooler the settings must end with the transaction, or they would reach other clients.
@@ -133,7 +133,7 @@ DO $$ BEGIN
     CREATE TYPE {schema}.claim_row_v2 AS (
         -- These are the fields of `Claimed` in model/claims.py.
         precedence integer, run_at bigint, id bigint, kind text, args text, attempt integer,
-        max_attempts integer, timeout bigint, traceparent text, flags integer, tracestate text
+        max_attempts integer, timeout bigint, traceparent text, flags integer, extras_text text
     );
 EXCEPTION WHEN duplicate_object THEN NULL;
 END $$;
@@ -259,6 +259,7 @@ BEGIN
                 SELECT ctid FROM {schema}.job
                 WHERE state = {ready} AND queue = queue_name AND (precedence, run_at, id)
                     > (bounds[4 * n - 2], bounds[4 * n - 1], bounds[4 * n])
+                  AND {is_unexpired now}
                   AND (coalesce_key IS NULL OR {schema}.is_done_absorbing(id))
                 ORDER BY precedence, run_at, id LIMIT allowed FOR UPDATE SKIP LOCKED
             ))
@@ -276,7 +277,7 @@ BEGIN
                 + CASE WHEN leases_lost >= {suspect_after} THEN {flag.suspect} ELSE 0 END
                 + CASE WHEN traceparent IS NOT NULL AND attempt = 1 AND linked = 0
                     AND run_at = created_at THEN {flag.continues_trace} ELSE 0 END,
-                tracestate;
+                CASE WHEN {has_extras} THEN json_build_array({extras})::text END;
             GET DIAGNOSTICS job_count = ROW_COUNT;
             total := total + job_count;
         ELSE
