@@ -15,7 +15,7 @@ const handlers = new Map([
       if (!args?.email) throw new Hopeless("A sign-up needs an email.");
       // A job can run twice. The key makes sure that it still sends one mail.
       const mail = { kind: "email.send", args: { to: args.email }, idempotency_key: `signup-${id}` };
-      return { mail: await enqueue(mail, trace) };
+      return { mail: (await call("POST", "/jobs", mail, trace)).id };
     },
   ],
   [
@@ -26,21 +26,36 @@ const handlers = new Map([
       return { sent: args.to };
     },
   ],
+  [
+    "email.report",
+    async ({ id, token }) => {
+      const sent = [];
+      for (let after = 0; after !== null; ) {
+        const page = await call("GET", `/jobs/${id}/parents?after_id=${after}`);
+        sent.push(...page.jobs.map((mail) => mail.result.sent));
+        // The token is this attempt's. If the job has gone to another worker, the call throws.
+        await call("PUT", `/jobs/${id}/progress`, { read: sent.length }, { "pumphouse-token": token });
+        after = page.next_after_id;
+      }
+      return { sent };
+    },
+  ],
 ]);
 
-async function enqueue(job, trace) {
-  const response = await fetch(`${api}/jobs`, {
-    method: "POST",
-    headers: { "content-type": "application/json", ...trace },
-    body: JSON.stringify(job),
+async function call(method, path, body, headers) {
+  const response = await fetch(api + path, {
+    method,
+    headers: { "content-type": "application/json", ...headers },
+    body: JSON.stringify(body),
   });
   const answer = await response.json();
   if (!response.ok) throw new Error(answer.error);
-  return answer.id;
+  return answer;
 }
 
 const server = createServer(async (request, response) => {
-  const { "ce-id": id, "ce-type": kind = "", traceparent, tracestate } = request.headers;
+  const { "ce-id": id, "ce-type": kind = "", "ce-token": token } = request.headers;
+  const { traceparent, tracestate } = request.headers;
   const trace = { ...(traceparent && { traceparent }), ...(tracestate && { tracestate }) };
   // The pump closes its half of the connection when the job is cancelled or times out.
   const { socket } = request;
@@ -52,7 +67,7 @@ const server = createServer(async (request, response) => {
     const handler = handlers.get(decodeURIComponent(kind));
     if (!handler) return response.writeHead(501).end();
     const args = await json(request);
-    const result = await handler({ id, args, trace, signal: stop.signal });
+    const result = await handler({ id, token, args, trace, signal: stop.signal });
     response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(result));
   } catch (error) {
     response.writeHead(error instanceof Hopeless ? 422 : 500).end(String(error));

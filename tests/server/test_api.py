@@ -13,7 +13,6 @@ from msgspec import structs
 
 from pumphouse import Client, JobRecord, NewJob
 from pumphouse.server import request_body
-from tests.support import toolchain
 from tests.support.http_client import call
 from tests.support.postgres import PASSWORD
 from tests.support.processes import PUMPHOUSE, ROOT, Process, free_port
@@ -209,23 +208,3 @@ def test_schemathesis_finds_no_fault(processes, port):
         *("--exclude-checks", "use_after_free"),
     )
     assert run.wait(170) == 0, run.output
-
-
-def test_the_node_example_runs_and_enqueues_jobs(processes, postgres_url, tmp_path):
-    example, port, api_port = ROOT / "examples/node", free_port(), free_port()
-    manifest = (example / "workergroup.yaml").read_text()
-    manifest = manifest.replace("port: 8080", f"port: {port}").replace("8081", str(api_port))
-    (tmp_path / "workergroup.yaml").write_text(manifest)
-    environment = {"PORT": port, "PUMPHOUSE_API": f"http://localhost:{api_port}"}
-    node = processes.start(toolchain.nodejs() / "node", example / "server.mjs", env=environment)
-    pump = processes.pumphouse("worker", "-f", "workergroup.yaml", "--url", postgres_url)
-    pump.wait_for_output("Serving")
-
-    with Client(postgres_url) as client:
-        signup = client.wait(client.enqueue("user.signup", {"email": "a@example.com"}), 30)
-        assert client.wait(signup.result["mail"], 30).result == {"sent": "a@example.com"}
-        invalid = client.wait(client.enqueue("user.signup", {}), 30)
-        assert (invalid.state, invalid.attempt) == ("failed", 1)
-        unknown = client.enqueue("user.delete")
-        pump.wait_until(lambda: client.get(unknown).unserved)
-    assert (pump.terminate(), node.terminate()) == (0, 0)

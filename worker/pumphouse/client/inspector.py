@@ -160,16 +160,22 @@ class Inspector:
             some = list(ids[start : start + _SUMMARIES_A_READ])
             yield from search.get_many(self.store, some, with_payloads=False).values()
 
-    def raw_jobs(self, ids: Sequence[int]) -> Iterator[JobRecord]:
+    def raw_jobs(self, ids: Sequence[int], with_payloads: bool = True) -> Iterator[JobRecord]:
         """The jobs that exist, in the order given, with args and results as the stored JSON."""
         for start in range(0, len(ids), _RAW_JOBS_A_READ):
             some = list(ids[start : start + _RAW_JOBS_A_READ])
-            yield from search.get_many(self.store, some, is_raw=True).values()
+            yield from search.get_many(self.store, some, with_payloads, is_raw=True).values()
 
     def raw_job(self, job_id: int) -> JobRecord:
         if found := next(self.raw_jobs([job_id]), None):
             return found
         raise not_found(job_id)
+
+    def parent_ids(self, job_id: int) -> list[int]:
+        """Raises as `Client.parents` does."""
+        if (found := search.parents(self.store, job_id, with_payloads=False)) is None:
+            raise not_found(job_id)
+        return [each.id for each in found]
 
     # Queues
 

@@ -25,7 +25,7 @@ def _record(row: Row, is_raw: bool = False) -> JobRecord:
     tag_text, on_failure, on_parent_failure, expires_at, scheduled_for, hook_id = row[28:34]
     result_lost = error is not None and state == State.SUCCEEDED
     if is_raw:
-        args, result = Raw(args), None if result in (None, "null") else Raw(result)
+        args, result = args and Raw(args), None if result in (None, "null") else Raw(result)
     elif args is not None:
         args, result = (
             payloads.decode(args),
@@ -137,11 +137,11 @@ def matching(
 
 
 @transaction(Mode.READ)
-def parents(session: Session, job_id: int) -> list[JobRecord] | None:
+def parents(session: Session, job_id: int, with_payloads: bool = True) -> list[JobRecord] | None:
     """The jobs that this job depends on, or None if it does not exist."""
     if not get_many.within(session, [job_id], with_payloads=False):
         return None
-    found = get_many.within(session, ids := parent_ids(session, job_id))
+    found = get_many.within(session, ids := parent_ids(session, job_id), with_payloads)
     if missing := [parent for parent in ids if parent not in found]:
         raise JobNotFound(
             f"Job {job_id} depends on job {missing[0]}, which has been deleted or pruned, so its"

@@ -88,7 +88,7 @@ def _error_group(value: Any, what: str) -> str:
     return failures.key_of(failures.parse_key(value, what))
 
 
-def _flag_from_text(text: str, what: str) -> bool:
+def flag_from_text(text: str, what: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise InvalidInput(f"{what} {text!r:.60} is not allowed: write true or false.")
     return text.lower() == "true"
@@ -106,7 +106,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("after_id", "before_id"), lambda value, _: validation.job_id(value)),
 }
 _FROM_TEXT: dict[str, Callable[[str, str], Any]] = {
-    **dict.fromkeys(("due", "retrying"), _flag_from_text),
+    **dict.fromkeys(("due", "retrying"), flag_from_text),
     **dict.fromkeys(("after_id", "before_id"), values.parse_integer),
 }
 

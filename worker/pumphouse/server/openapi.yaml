@@ -1,15 +1,92 @@
 openapi: 3.1.0
 info:
-  title: Pumphouse enqueue API
+  title: Pumphouse API
   version: "1"
   description: >-
-    Enqueue, read and cancel jobs with no library and no database password. It is served on loopback
-    only, and refuses requests from browsers.
+    Enqueue, read and control jobs with no library and no database password. It is served on
+    loopback only, and refuses requests from browsers. Numbers in args, results and progress are
+    kept as they were written.
   license: {name: Apache-2.0, identifier: Apache-2.0}
 servers:
   - url: http://127.0.0.1:9798
 paths:
   /jobs:
+    get:
+      operationId: list
+      summary: List the jobs that match all that is given, newest first
+      description: >-
+        A short or empty page need not be the last. A page ends early once it has reached 16 MiB, and
+        a search that no index answers stops after 50,000 live jobs and as many ended ones.
+      parameters:
+        - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}}
+        - {name: queue, in: query, schema: {$ref: "#/components/schemas/Name"}}
+        - {name: kind, in: query, schema: {$ref: "#/components/schemas/Name"}}
+        - name: tag
+          in: query
+          description: Each is name=value, and no two have the same name.
+          schema:
+            type: array
+            maxItems: 10
+            items: {type: string, pattern: '^[^=\x00-\x1f\x7f]{1,128}=[^\x00-\x1f\x7f]{1,255}$'}
+        - {name: idempotency_key, in: query, schema: &key {$ref: "#/components/schemas/Text"}}
+        - {name: coalesce_key, in: query, schema: *key}
+        - {name: ordering_key, in: query, schema: *key}
+        - {name: concurrency_key, in: query, schema: *key}
+        - {name: key, in: query, description: Any of the four keys., schema: *key}
+        - {name: worker, in: query, description: It runs the job or ran it last., schema: *key}
+        - name: since
+          in: query
+          description: It was enqueued at or after this.
+          schema: &moment {$ref: "#/components/schemas/Moment"}
+        - {name: until, in: query, description: It was enqueued before this., schema: *moment}
+        - {name: ended_since, in: query, schema: *moment}
+        - {name: ended_until, in: query, schema: *moment}
+        - name: due
+          in: query
+          description: It is pending, and is due now or, if false, later.
+          schema: {type: boolean}
+        - name: retrying
+          in: query
+          description: An attempt has failed, and the job has not ended.
+          schema: {type: boolean}
+        - name: text
+          in: query
+          description: Part of the kind, the args or the error, in any case.
+          schema: &part {type: string, minLength: 1, maxLength: 255, pattern: '^[^\x00-\x1f\x7f]+$'}
+        - {name: brief_text, in: query, description: Part of the kind or the error's type., schema: *part}
+        - name: error_group
+          in: query
+          description: The key of a group of failures.
+          schema: {type: string, pattern: "^[0-9a-f]{14}$"}
+        - name: after_id
+          in: query
+          schema: &bound
+            {type: integer, format: int64, minimum: -9223372036854775807, maximum: 9223372036854775807}
+        - {name: before_id, in: query, description: The last page's next_before_id., schema: *bound}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - name: payloads
+          in: query
+          description: With false, args and result are null.
+          schema: {type: boolean, default: true}
+      responses:
+        "200":
+          description: A page of the jobs.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs, next_before_id, searched_back_to]
+                properties:
+                  jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+                  next_before_id: {$ref: "#/components/schemas/NextPage"}
+                  searched_back_to:
+                    description: If the search stopped early, when the last job that it read was enqueued.
+                    type: [string, "null"]
+                    format: date-time
+        "400": {$ref: "#/components/responses/Error", description: A parameter is not valid.}
+        "403": {$ref: "#/components/responses/Browser"}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
     post:
       operationId: enqueue
       summary: Enqueue a job, or a list of jobs, all or none
@@ -43,14 +120,14 @@ paths:
                   - {type: array, items: {$ref: "#/components/schemas/Enqueued"}}
         "400": {$ref: "#/components/responses/Error", description: The body is not valid.}
         "403": {$ref: "#/components/responses/Browser"}
-        "409": {$ref: "#/components/responses/Error", description: A job in depends_on does not exist.}
+        "409": {$ref: "#/components/responses/Error", description: A job in depends_on does not exist or is not earlier in the list.}
         "413": {$ref: "#/components/responses/Error", description: The body is over 8 MiB.}
         "415": {$ref: "#/components/responses/Error", description: The body is not application/json.}
         "500": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Unavailable"}
   /jobs/{id}:
     parameters:
-      - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Id"}}
+      - $ref: "#/components/parameters/Id"
     get:
       operationId: get
       summary: Read a job
@@ -77,7 +154,92 @@ paths:
         "404": {$ref: "#/components/responses/NotFound"}
         "500": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Unavailable"}
+  /jobs/{id}/retry:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+    post:
+      operationId: retry
+      summary: Run a failed or cancelled job afresh, or a delayed one now
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Error", description: The job's state rules it out.}
+        "415": {$ref: "#/components/responses/Error", description: A Content-Type is given that is not JSON.}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /jobs/{id}/parents:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+    get:
+      operationId: parents
+      summary: Read the jobs that a job depends on, with their results, by id
+      description: A page ends early once it has reached 16 MiB.
+      parameters:
+        - name: after_id
+          in: query
+          description: The last page's next_after_id.
+          schema: {type: integer, format: int64, minimum: 0, maximum: 9223372036854775807}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 10000}}
+      responses:
+        "200":
+          description: A page of the parents.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs, next_after_id]
+                properties:
+                  jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+                  next_after_id: {$ref: "#/components/schemas/NextPage"}
+        "400": {$ref: "#/components/responses/Error", description: A parameter is not valid.}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/NotFound", description: The job or one of its parents is not retained.}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /jobs/{id}/progress:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+    put:
+      operationId: reportProgress
+      summary: Show the progress of a running job in its record
+      parameters:
+        - $ref: "#/components/parameters/Token"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {description: "Any JSON, up to 4 KiB and 100 levels deep."}
+            example: {done: 3, of: 10}
+      responses:
+        "200":
+          description: It is stored.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [cancel_requested]
+                properties:
+                  cancel_requested: {type: boolean, description: "The job was cancelled, so stop."}
+        "400": {$ref: "#/components/responses/Error", description: The body or the token is not valid.}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/Error", description: The path has no job's id.}
+        "409":
+          $ref: "#/components/responses/Error"
+          description: The token is not that of the job's running attempt, so nothing was written.
+        "413": {$ref: "#/components/responses/Error", description: The body is over 8 MiB.}
+        "415": {$ref: "#/components/responses/Error", description: The body is not application/json.}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 components:
+  parameters:
+    Id: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Id"}}
+    Token:
+      name: Pumphouse-Token
+      in: header
+      required: true
+      description: The ce-token header of the job's delivery, unchanged.
+      schema: {type: string, pattern: "^[0-9]{1,19}-[0-9]{1,19}$"}
   responses:
     Job:
       description: The job as it now stands.
@@ -101,6 +263,7 @@ components:
       content: *error
   schemas:
     Id: {type: integer, format: int64, minimum: 1, maximum: 9223372036854775807}
+    NextPage: {type: [integer, "null"], format: int64, description: It is null on the last page.}
     Name:
       description: Without control characters, and not ending with a space.
       type: string
@@ -108,12 +271,20 @@ components:
       maxLength: 128
       pattern: &text '^[^\x00-\x1f\x7f]*[^\x00-\x20\x7f]$'
     Key: {type: [string, "null"], minLength: 1, maxLength: 255, pattern: *text}
+    Text: {type: string, minLength: 1, maxLength: 255, pattern: *text}
+    State: {enum: [blocked, pending, running, succeeded, failed, cancelled]}
+    Moment:
+      description: A time, or a duration such as 2h, which means so long ago.
+      anyOf:
+        - {type: string, format: date-time}
+        - {type: string, pattern: &duration "^[1-9][0-9]{0,3}(ms|s|m|h|d)$"}
     Duration:
       description: Seconds, or a text such as 500ms, 90s, 5m, 2h or 7d.
       anyOf:
         - {type: number, minimum: 0.001, maximum: 3153600000}
-        - {type: string, pattern: "^[1-9][0-9]{0,3}(ms|s|m|h|d)$"}
+        - {type: string, pattern: *duration}
         - {type: "null"}
+    # Defaults are given in words, since some generators make a field that has one required.
     NewJob:
       description: An option that is null counts as left out.
       type: object
@@ -121,23 +292,26 @@ components:
       additionalProperties: false
       properties:
         kind: {$ref: "#/components/schemas/Name"}
-        args: {description: "Any JSON, up to 4 MiB and 100 levels deep.", default: {}}
+        args: {description: "Any JSON, up to 4 MiB and 100 levels deep. By default {}."}
         queue:
           anyOf: [{$ref: "#/components/schemas/Name"}, {type: "null"}]
-          default: default
+          description: By default the queue named default.
         priority:
-          description: Higher runs first within a queue.
+          description: Higher runs first within a queue. By default 0.
           type: [integer, "null"]
           minimum: -2147483647
           maximum: 2147483647
-          default: 0
         delay:
           anyOf: [{$ref: "#/components/schemas/Duration"}, {type: number, minimum: 0, maximum: 1}]
         run_at:
           description: In place of delay. Before the year 9999.
           type: [string, "null"]
           format: date-time
-        max_attempts: {type: [integer, "null"], minimum: 1, maximum: 2147483647, default: 10}
+        max_attempts:
+          description: By default its Python handler's number, or 10.
+          type: [integer, "null"]
+          minimum: 1
+          maximum: 2147483647
         timeout: {$ref: "#/components/schemas/Duration", description: The longest that an attempt runs.}
         retry_delay: {$ref: "#/components/schemas/Duration", description: The wait before the first retry.}
         idempotency_key:
@@ -156,11 +330,17 @@ components:
           description: Jobs that must succeed first.
           type: [array, "null"]
           maxItems: 10000
-          items: {$ref: "#/components/schemas/Id"}
+          items:
+            oneOf:
+              - $ref: "#/components/schemas/Id"
+              - description: An earlier job of the same list, counted from 0.
+                type: object
+                required: [index]
+                additionalProperties: false
+                properties: {index: {type: integer, minimum: 0, maximum: 2147483647}}
         after_any_outcome:
           description: Run once the jobs in depends_on have ended, however they did.
           type: [boolean, "null"]
-          default: false
         on_parent_failure:
           description: Whether it stays blocked when a job in depends_on fails. Not with after_any_outcome.
           enum: [block, cancel, null]
@@ -169,7 +349,6 @@ components:
             With replace, which needs a coalesce_key, the waiting job takes the new args, run time,
             expiry and tags.
           enum: [keep, replace, null]
-          default: keep
         on_failure:
           description: The kind of job to enqueue if this one ends without success.
           anyOf: [{$ref: "#/components/schemas/Name"}, {type: "null"}]
@@ -202,12 +381,18 @@ components:
       properties: {id: {$ref: "#/components/schemas/Id"}}
     Job:
       type: object
-      required: [id, kind, queue, state, attempt, args, result, error]
+      required: [
+        id, kind, queue, state, attempt, args, result, result_lost, error, progress, priority,
+        max_attempts, timeout, created_at, run_at, claimed_at, started_at, finished_at, worker,
+        wake_source, wait_cause, idempotency_key, coalesce_key, ordering_key, concurrency_key,
+        traceparent, tracestate, cancel_requested, unserved, tags, on_failure, on_parent_failure,
+        expires_at, scheduled_for, hook_id,
+      ]
       properties:
         id: {$ref: "#/components/schemas/Id"}
         kind: {type: string}
         queue: {type: string}
-        state: {enum: [blocked, pending, running, succeeded, failed, cancelled]}
+        state: {$ref: "#/components/schemas/State"}
         attempt: {type: integer, description: How many attempts have started.}
         args: {}
         result: {}

@@ -1,4 +1,4 @@
-"""Parses the body of POST /jobs into jobs."""
+"""Parses the bodies of requests."""
 
 import codecs
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 
 from pumphouse.errors import InvalidInput
+from pumphouse.model import validation, values
 from pumphouse.model.jobs import NewJob
 from pumphouse.model.options import BY_NAME
+from pumphouse.server.guards import Refusal
 
-MAX_BYTES = 8 * 1024 * 1024
 MAX_JOBS = 10_000
 
 # Values stay undecoded until they are known to be wanted, and args reach the store as written.
@@ -18,26 +19,31 @@ _decode_one = msgspec.json.Decoder(_Fields).decode
 _decode_many = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
+def value_in(body: bytes) -> msgspec.Raw:
+    """Any JSON, as it was written. Encoding it for the store checks it."""
+    return msgspec.Raw(body.removeprefix(codecs.BOM_UTF8).strip())
+
+
 def jobs_in(body: bytes) -> NewJob | list[NewJob]:
     body = body.removeprefix(codecs.BOM_UTF8).lstrip()
     if not body.startswith(b"["):
-        return _job(body)
+        return _job(body, [])
     try:
         items = _decode_many(body)
     except (msgspec.DecodeError, RecursionError) as error:
         raise _malformed(error) from None
     if len(items) > MAX_JOBS:
         raise InvalidInput(f"The list has {len(items):,} jobs: send at most {MAX_JOBS:,} at once.")
-    jobs = []
+    jobs: list[NewJob] = []
     for position, item in enumerate(items):
         try:
-            jobs.append(_job(item))
+            jobs.append(_job(item, jobs))
         except InvalidInput as error:
             raise InvalidInput(f"jobs[{position}]: {error}") from None
     return jobs
 
 
-def _job(text: bytes | msgspec.Raw) -> NewJob:
+def _job(text: bytes | msgspec.Raw, earlier: list[NewJob]) -> NewJob:
     try:
         fields = _decode_one(text)
         options = {name: _option(name, value) for name, value in fields.items() if name != "args"}
@@ -50,7 +56,29 @@ def _job(text: bytes | msgspec.Raw) -> NewJob:
         raise InvalidInput('A job needs a kind, as in {"kind": "email.send", "args": {}}.')
     if "args" in fields:
         options["args"] = fields["args"]
+    if "depends_on" in options:
+        options["depends_on"] = [_parent(each, earlier) for each in options["depends_on"]]
     return NewJob(**options)
+
+
+def _parent(named: object, earlier: list[NewJob]) -> object:
+    """An id is left to be checked later. Only earlier jobs can be named, so there is no cycle."""
+    if not isinstance(named, dict):
+        return named
+    if named.keys() != {"index"}:
+        raise InvalidInput(
+            f"depends_on holds {named!r:.60}: give a job's id, or its place in this list, as in"
+            ' {"index": 0}.'
+        )
+    what = "depends_on index"
+    index = validation.integer(values.INTEGER.from_json(named["index"], what), what, least=0)
+    if index >= len(earlier):
+        raise Refusal(
+            409,
+            f"jobs[{len(earlier)}]: {what} {index} is not an earlier job of the same list: list"
+            " parents before their children, and count from 0.",
+        )
+    return earlier[index]
 
 
 def _option(name: str, text: msgspec.Raw) -> Any:
