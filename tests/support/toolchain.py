@@ -7,6 +7,7 @@ import asyncio
 import fcntl
 import os
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -115,6 +116,16 @@ def kubernetes() -> Path:
 
 def nodejs() -> Path:
     return install("nodejs==24.16.0")
+
+
+def npm_package(name: str, version: str) -> Path:
+    """The folder of a package from npm."""
+    with building(folder := f"{name}-{version}") as prefix:
+        if prefix:
+            command = ["npm", "install", "--ignore-scripts", f"--prefix={prefix}"]
+            found = os.environ | {"PATH": f"{nodejs()}{os.pathsep}{os.environ['PATH']}"}
+            subprocess.run([*command, f"{name}@{version}"], env=found, check=True, timeout=170)
+    return cache() / folder / "node_modules" / name
 
 
 def nginx() -> Path:

@@ -1,4 +1,4 @@
-"""Jobs' args as people hand them to a command: typed as JSON, or in a file of JSON Lines."""
+"""Jobs' args as people hand them to a command in a file of JSON Lines."""
 
 import sys
 import tempfile
@@ -11,6 +11,7 @@ import msgspec
 from pumphouse.cli.output import progress
 from pumphouse.errors import InvalidInput
 from pumphouse.model import payloads
+from pumphouse.model.json_text import checked_json
 
 _LONGEST_LINE = 4 * payloads.MAX_BYTES  # Spaces are removed before the limit applies.
 _BLANK = " \t\n\ufeff"  # Files that were joined with cat have a byte-order mark in the middle.
@@ -24,26 +25,6 @@ _AN_ARRAY = (
 class Rows(NamedTuple):
     total: int
     args: Iterator[msgspec.Raw]
-
-
-def parse_args(text: str, what: str = "ARGS_JSON") -> msgspec.Raw:
-    """The JSON stays text, so that every number is stored with the digits that it was given."""
-    try:
-        return msgspec.Raw(_checked(text))
-    except InvalidInput as error:
-        raise InvalidInput(f"{what}: {error}") from None
-
-
-def _checked(text: str, advice: str = """write it like '{"to": "a@example.com"}'""") -> bytes:
-    try:
-        return payloads.encode(msgspec.Raw(msgspec.json.format(text.encode(), indent=-1)))
-    except UnicodeError:
-        raise InvalidInput("it is not UTF-8 text: save it as UTF-8.") from None
-    except RecursionError:
-        raise InvalidInput(f"it is nested over {payloads.MAX_DEPTH} levels: flatten it.") from None
-    except msgspec.DecodeError as error:
-        reason = str(error).removeprefix("JSON is malformed: ").lower()
-        raise InvalidInput(f"it is not JSON, {reason}: {advice}.") from None
 
 
 @contextmanager
@@ -82,7 +63,7 @@ def _copy(source: IO[str], name: str, spool: IO[bytes], advance: Callable[[int],
                 raise InvalidInput("it is far over the limit of 4 MiB for one job's args.")
             if not (text := line.strip(_BLANK)):
                 continue
-            spool.write(_checked(text, "give one whole JSON value on each line") + b"\n")
+            spool.write(checked_json(text, "give one whole JSON value on each line") + b"\n")
         except InvalidInput as error:
             if not total and line.strip(_BLANK) == "[":
                 raise InvalidInput(f"{name} {_AN_ARRAY}") from None

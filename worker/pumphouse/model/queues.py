@@ -6,7 +6,8 @@ from msgspec import Struct, structs
 
 from pumphouse.errors import InvalidInput
 from pumphouse.model import validation
-from pumphouse.model.durations import Duration, parse_rate, seconds
+from pumphouse.model.durations import Duration, parse_duration, parse_rate, seconds
+from pumphouse.model.values import parse_integer
 
 DEFAULT_RETAIN = 86_400.0
 
@@ -56,6 +57,15 @@ class Limits(Struct, frozen=True, kw_only=True):
         if limits.burst and not limits.rate:
             raise InvalidInput("burst is given without a rate: give one, such as rate='100/s'.")
         return limits
+
+
+def limit_from_text(name: str, text: str | None, what: str) -> object:
+    """A setting's value as people type it. `what` is the name under which they gave it."""
+    if text is None or text.lower() == "none":
+        return None
+    if name.startswith("retain"):
+        return parse_duration(text, what)
+    return text if name.startswith(("rate", "ordering")) else parse_integer(text, what)
 
 
 def _checked(name: str, value: Any) -> object:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from pumphouse.cli import options
 from pumphouse.cli.job_options import with_job_options
-from pumphouse.cli.json_input import parse_args, read_rows
+from pumphouse.cli.json_input import read_rows
 from pumphouse.cli.options import duration, option
 from pumphouse.cli.output import Status, json_text, note, print_json_list, progress
 from pumphouse.client import bulk
@@ -19,6 +19,7 @@ from pumphouse.client.client import Client
 from pumphouse.errors import InvalidInput
 from pumphouse.model import inserts
 from pumphouse.model.jobs import NewJob, State
+from pumphouse.model.json_text import parse_args
 from pumphouse.model.options import BY_NAME
 from pumphouse.telemetry import environment
 from pumphouse.util.humanize import counted, error_summary

@@ -7,12 +7,11 @@ from typing import Annotated, Any
 import typer
 from msgspec import structs
 
-from pumphouse.cli.options import Force, Json, Schema, Url, duration, option
+from pumphouse.cli.options import Force, Json, Schema, Url, option
 from pumphouse.cli.output import note, print_json_list, print_table
 from pumphouse.client.client import Client
 from pumphouse.errors import InvalidInput
-from pumphouse.model.queues import Limits, QueueRecord
-from pumphouse.model.values import parse_integer
+from pumphouse.model.queues import Limits, QueueRecord, limit_from_text
 from pumphouse.util.humanize import format_duration, plain
 
 queues = typer.Typer()
@@ -120,19 +119,12 @@ def limit(
         "retain_failed": retain_failed,
     }
     changes: dict[str, Any] = {
-        name: _value(name, text) for name, text in given.items() if clear or text is not None
+        name: limit_from_text(name, text, f"--{name.replace('_', '-')}")
+        for name, text in given.items()
+        if clear or text is not None
     }
     if not changes:
         raise InvalidInput("Say what to change, such as --max-running 10, --rate 100/s or --clear.")
     with _changing(queue, url, schema) as client:
         limits = client.set_limits(queue, force=force, **changes)
         print(plain(f'The queue "{queue}" now has {_described(limits) or "no limits"}.'))
-
-
-def _value(name: str, text: str | None) -> object:
-    flag = f"--{name.replace('_', '-')}"
-    if text is None or text.lower() == "none":
-        return None
-    if name.startswith("retain"):
-        return duration(text, flag)
-    return text if name.startswith(("rate", "ordering")) else parse_integer(text, flag)

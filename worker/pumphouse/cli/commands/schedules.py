@@ -8,10 +8,10 @@ import typer
 
 from pumphouse.cli import options
 from pumphouse.cli.job_options import with_job_options
-from pumphouse.cli.json_input import parse_args
 from pumphouse.cli.options import Force, Json, Schema, Url
 from pumphouse.cli.output import Status, json_text, note, print_json_list, styled, when
 from pumphouse.client.client import Client
+from pumphouse.model.json_text import parse_args
 from pumphouse.model.schedules import CatchUp, Overlap, ScheduleOptions, ScheduleRecord
 from pumphouse.util.humanize import plain
 
