@@ -16,6 +16,7 @@ _RULES: dict[type, dict[str, str]] = {
     model.Handler: {"has(self.http) != has(self.python)": "set exactly one of http and python"},
     model.Store: {"has(self.urlFrom) != has(self.url)": "set exactly one of urlFrom and url"},
     model.Queue: {"!has(self.burst) || has(self.rate)": "burst needs a rate"},
+    model.Schedule: {"has(self.cron) != has(self.every)": "set exactly one of cron and every"},
     model.Autoscaling: {
         "self.minReplicas <= self.maxReplicas": "minReplicas must not exceed maxReplicas"
     },
@@ -155,6 +156,9 @@ def _schema(info: inspect.Type, *, in_list: bool = False) -> Manifest:
             schema |= {"type": "boolean"}
         case inspect.LiteralType():
             schema |= {"type": "string", "enum": list(info.values)}
+        case inspect.DictType(value_type=inspect.StrType()):
+            schema |= {"type": "object", "maxProperties": info.max_length}
+            schema |= {"additionalProperties": _schema(info.value_type)}
         case inspect.DictType():
             # Spelling a pod template out would make the CRD too large for `kubectl apply`. The
             # API server checks it when the operator applies the Deployment.

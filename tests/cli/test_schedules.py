@@ -50,3 +50,17 @@ def test_a_declared_schedule_is_changed_only_by_force(sqlite_cli, sqlite_url):
         until(lambda: sqlite_cli("schedules", "list", "--json").json)
     sqlite_cli("schedules", "delete", "nightly").assert_refused("declared by app/shop", status=1)
     assert sqlite_cli("schedules", "delete", "nightly", "--force").status == 0
+
+
+def test_interval_is_set_and_run_by_hand(sqlite_cli):
+    options = ["--every", "90m", "--tag", "a=b", "--expires", "5m", "--timezone", "Asia/Tokyo"]
+    assert "every 90m" in sqlite_cli("schedules", "set", "poll", "feed", "[1]", *options).out
+
+    job_id = int(sqlite_cli("schedules", "run", "poll").out)
+
+    assert f"JST, job {job_id} pending, run by " in sqlite_cli("schedules", "list").out
+    [found] = sqlite_cli("schedules", "list", "--json").json
+    assert (found["args"], found["tags"], found["expires"]) == ([1], {"a": "b"}, 300)
+    sqlite_cli("schedules", "run", "other").assert_refused("There is no schedule", status=4)
+    for words in (["feed"], ["* * * * *", "feed", "--every", "1m"]):
+        sqlite_cli("schedules", "set", "bad", *words).assert_refused("either CRON")

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from pumphouse import InvalidInput, NewJob
+from pumphouse.engine import retention, tags
 from tests.conformance.marks import one_client, only_on
 from tests.support.store_access import sql
 
@@ -79,6 +80,8 @@ async def test_tags_survive_a_worker_that_does_not_copy_them(client, store, pump
     sql(store, "UPDATE {schema}.history SET tags = NULL")
 
     assert (await client.get(job_id)).tags == AWKWARD
+    await client.retry(job_id)
+    assert (await client.get(job_id)).tags == AWKWARD
 
 
 @only_on("sqlite")
@@ -86,8 +89,8 @@ async def test_tags_survive_a_worker_that_does_not_copy_them(client, store, pump
     ("options", "message"),
     [
         ({"tags": ["a"]}, "is not a mapping"),
-        ({"tags": {"customer": 42}}, "tag 'customer' 42 .* give a string"),
-        ({"tags": {"customer": ["x"]}}, "tag 'customer' .* give a string"),
+        ({"tags": {"customer": 42}}, "tags.customer is 42: give a string"),
+        ({"tags": {"customer": ["x"]}}, "tags.customer is .* give a string"),
         ({"tags": {"a=b": "c"}}, 'has an "="'),
         ({"tags": {"a": "x" * 256}}, "the limit is 255"),
         ({"tags": dict.fromkeys("abcdefghijk", "x")}, "the limit is 10"),
@@ -133,3 +136,18 @@ async def test_sql_takes_and_checks_the_options(client, store, connect):
     ):
         with pytest.raises(psycopg.errors.InvalidParameterValue):
             enqueue(arguments)
+
+
+async def test_pruning_sweeps_up_the_rows_that_an_old_release_left(
+    client, store, pump, monkeypatch
+):
+    monkeypatch.setattr(tags, "_BATCH", 3)
+    ids = await client.enqueue_many([NewJob("kind", tags=AWKWARD)] * 8)
+    pump.fail(*await pump.claim(count=7))
+    sql(store, "DELETE FROM {schema}.history WHERE id {in :ids}", ids=ids[3:7])
+
+    places = {}
+    for _ in range(3):
+        list(retention.prune(store, resume_after=places))
+
+    assert tag_rows(store) == dict.fromkeys([*ids[:3], ids[7]], AWKWARD)

@@ -27,6 +27,8 @@ from pumphouse.engine import (
     search,
     settle,
     suspects,
+    tags,
+    ticks,
     trials,
     unblock,
     workers,
@@ -72,6 +74,8 @@ BOUNDS = [
     (permits, "_PAGE", 10),
     (permits, "_PAGES", 2),
     (suspects, "_RECENT_ATTEMPTS", 10),
+    (tags, "_BATCH", 10),
+    (ticks, "KEPT", 1),
     (trials, "_SAMPLE", 10),
     (trials, "_FEWEST_OF_A_QUEUE", 10),
     (trials, "_KEPT_REVISIONS", 2),
@@ -399,7 +403,14 @@ async def do_a_pumps_chores(client, pump):
     schedules.enqueue_due(store, ("owner",))
     pump.succeed(*await pump.claim())
     client.set_schedule("by hand", "@daily", "kind")
-    client.schedules()
+    sql(store, "UPDATE {schema}.schedule SET next_run_at = NULL")
+    client.set_schedule("by hand", "kind", every="1h", overlap="skip")
+    client.run_schedule("by hand")
+    for _ in range(2):
+        sql(store, "UPDATE {schema}.schedule SET next_tick_at = :now")
+        schedules.enqueue_due(store)
+    pump.succeed(*await pump.claim())
+    client.schedules(limit=1)
     client.delete_schedule("by hand")
     workers.leave(store, "by hand")
     client.withdraw_declarations("owner")
@@ -447,6 +458,8 @@ async def prune(client, pump):
     job = await started(client, pump, idempotency_key=new_key())
     pump.succeed(job)
     set_column(client, job, f"finished_at = finished_at - {30 * _DAY}", "history")
+    sql(client.store, "INSERT INTO {schema}.tag VALUES ('left', 'behind', 1000000000)")
+    client.store.transact(lambda session: tags.sweep(session, 999_999_999), Mode.WRITE)
     for _ in range(2):  # The second pass finds that the job's key has expired.
         assert sum(retention.prune(client.store)) == 1
 

@@ -102,7 +102,7 @@ def test_six_fields_put_seconds_first():
 )
 def test_impossible_expression_or_unknown_zone_is_refused(expression, zone, message):
     with pytest.raises(InvalidInput, match=message):
-        cron.check(expression, zone)
+        cron.checked_expression(expression, zone)
 
 
 @seeded

@@ -20,7 +20,8 @@ def test_new_job_has_each_option_in_order_with_its_default():
 
 def test_job_options_has_the_types_of_new_job():
     wanted = {name: hint for name, hint in typing.get_type_hints(NewJob).items() if name in BY_NAME}
-    assert typing.get_type_hints(JobOptions) == wanted
+    # A hook may change a job's tags, so only they have another type.
+    assert typing.get_type_hints(JobOptions) | {"tags": wanted["tags"]} == wanted
 
 
 def test_openapi_file_describes_each_option():

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pumphouse.errors import LeaseLost as LeaseLost
     from pumphouse.errors import OwnershipConflict as OwnershipConflict
     from pumphouse.errors import PumphouseError as PumphouseError
+    from pumphouse.errors import ScheduleNotFound as ScheduleNotFound
     from pumphouse.errors import SchemaMismatch as SchemaMismatch
     from pumphouse.errors import StoreBusy as StoreBusy
     from pumphouse.errors import StoreError as StoreError
@@ -37,7 +38,8 @@ _MODULES = {
     "client.async_client": "AsyncClient",
     "client.client": "Client",
     "errors": "ConfigurationError InvalidInput JobNotFound LeaseLost OwnershipConflict"
-    " PumphouseError SchemaMismatch StoreBusy StoreError StoreUnavailable WaitTimeout",
+    " PumphouseError ScheduleNotFound SchemaMismatch StoreBusy"
+    " StoreError StoreUnavailable WaitTimeout",
     "job": "Fail Job JobTimeout Retry Snooze",
     "model.failure": "Failure",
     "model.jobs": "JobRecord NewJob State",

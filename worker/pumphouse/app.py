@@ -15,6 +15,7 @@ from typing import (
     NamedTuple,
     TypeVar,
     Unpack,
+    cast,
     get_args,
     get_origin,
     get_type_hints,
@@ -30,7 +31,7 @@ from pumphouse.job import Job
 from pumphouse.model import payloads, schedules, validation, values
 from pumphouse.model.declarations import Codebase, Declarations, HandlerSettings
 from pumphouse.model.durations import Duration, positive_seconds, seconds
-from pumphouse.model.inserts import TypedJob
+from pumphouse.model.inserts import EnqueueHook, TypedJob
 from pumphouse.model.jobs import DEFAULT_QUEUE, HasKind, JobOptions, NewJob
 from pumphouse.model.payloads import PayloadType, annotations, decoders, records
 from pumphouse.model.retries import DEFAULT_POLICY, Policy
@@ -96,7 +97,7 @@ class Handler(Generic[A, R]):
 
     def encode(self, args: A) -> payloads.Encoded:
         """Raises InvalidInput unless the function would receive these args as they are."""
-        return payloads.Encoded(payloads.encode(args, "args", self._args_type_if_known()))
+        return payloads.Encoded(payloads.encode(args, "args", self._args_type_if_known()), args)
 
     @property
     def settings(self) -> HandlerSettings:
@@ -162,6 +163,7 @@ class App:
         name: str | None = None,
         lifespan: Lifespan | None = None,
         middleware: Sequence[Middleware] | None = None,
+        on_enqueue: Sequence[EnqueueHook] = (),
     ) -> None:
         """`name` owns the app's schedules. It defaults to the module and a hash of them."""
         self._url = url
@@ -174,6 +176,11 @@ class App:
         self._path = caller.f_code.co_filename
         self.lifespan = lifespan
         self.middleware = list(middleware or ())
+        if callable(on_enqueue) or any(
+            not callable(each) or inspect.iscoroutinefunction(each) for each in on_enqueue
+        ):
+            raise ConfigurationError("on_enqueue takes a list of plain functions of a NewJob.")
+        self.on_enqueue = list(on_enqueue)
         self.handlers: dict[str, Handler[Any, Any]] = {}
         self._name = name
         self._schedules: dict[str, Schedule] = {}
@@ -275,20 +282,23 @@ class App:
     def schedule(
         self,
         name: str,
-        cron: str,
-        handler: Handler[Any, Any] | str,
+        cron: Handler[Any, Any] | str | None = None,
+        handler: Handler[Any, Any] | str | None = None,
         **options: Unpack[ScheduleOptions],
     ) -> None:
-        """Declare a schedule for a handler or a kind. Workers of this app keep it in the store."""
+        """Declare a schedule for a handler or a kind. Workers of this app keep it in the store.
+
+        With `every`, leave `cron` out: `app.schedule("poll", poll, every="5m")`.
+        """
         if name in self._schedules:
             raise ConfigurationError(f'The schedule "{name}" is declared twice: rename one.')
-        kind = handler if isinstance(handler, str) else handler.kind
+        expression, handler = schedules.cron_and_kind(cron, handler, options)
+        kind = values.KIND.check(handler, "handler")
         if known := self.handlers.get(kind):
-            options.setdefault("queue", known.defaults["queue"])
-            options.setdefault("priority", known.defaults["priority"])
-        if target := known if isinstance(handler, str) else handler:
+            options = cast(ScheduleOptions, {**known.defaults, **options})
+        if target := handler if isinstance(handler, Handler) else known:
             options["args"] = target.encode(options.get("args", NO_ARGS))
-        self._schedules[name] = schedules.define(name, cron, kind, **options)
+        self._schedules[name] = schedules.define(name, expression, kind, **options)
 
     @property
     def queues(self) -> list[str]:
@@ -314,9 +324,9 @@ class App:
         if self._worker_clients:
             return self._worker_clients[-1]
         with self._lock:
-            self._own_client = self._own_client or AsyncClient(
-                self.url, schema=self.schema, password=self.password
-            )
+            if not self._own_client:
+                self._own_client = AsyncClient(self.url, schema=self.schema, password=self.password)
+                self._own_client.blocking.on_enqueue = self.on_enqueue
             return self._own_client
 
     # An App for a framework, such as Django, overrides the members below.
@@ -347,6 +357,7 @@ class App:
     @contextmanager
     def using(self, client: AsyncClient) -> Iterator[None]:
         """Within the block, the app enqueues through this client."""
+        client.blocking.on_enqueue = self.on_enqueue
         self._worker_clients.append(client)
         try:
             yield

@@ -17,6 +17,10 @@ class JobNotFound(PumphouseError, LookupError):
     """No retained job has that id."""
 
 
+class ScheduleNotFound(PumphouseError, LookupError):
+    """No schedule has that name."""
+
+
 class WaitTimeout(PumphouseError, TimeoutError):
     """The job had not ended when the time ran out. It is unaffected."""
 

@@ -6,14 +6,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from pumphouse.app import App, Handler
 from pumphouse.client.async_client import AsyncClient
-from pumphouse.engine import handlers, sandbox, search, settle
-from pumphouse.errors import PumphouseError
+from pumphouse.engine import enqueue, handlers, sandbox, search, settle
+from pumphouse.errors import PumphouseError, ScheduleNotFound
 from pumphouse.job import Ended, Retry, Snooze
 from pumphouse.model.attempts import Outcome, Run, Verdict
 from pumphouse.model.counter import Counter
@@ -126,6 +127,14 @@ class Sandbox:
             f"{len(found)} jobs match ({_as_call(wanted)}), not {count}."
             f" Enqueued:{''.join(lines) or ' nothing'}"
         )
+
+    def run_schedule(self, name: str, at: datetime | None = None) -> JobRecord:
+        """Enqueue the job of one of the app's schedules, as its tick at that time would."""
+        declared = {each.name: each for each in self._app.declarations.schedules}
+        if name not in declared:
+            raise ScheduleNotFound(f'The app declares no schedule "{name}": it has {[*declared]}.')
+        [job_id] = enqueue.insert(self._store, declared[name].jobs([at or datetime.now(UTC)]))
+        return self.client.get(job_id)
 
     def drain(
         self,

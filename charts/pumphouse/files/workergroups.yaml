@@ -377,11 +377,18 @@ spec:
                   type: object
                   required:
                   - name
-                  - cron
                   - kind
+                  x-kubernetes-validations:
+                  - rule: has(self.cron) != has(self.every)
+                    message: set exactly one of cron and every
                   properties:
                     name:
                       description: Unique in the store.
+                      type: string
+                      minLength: 1
+                      maxLength: 128
+                    kind:
+                      description: The kind of job to enqueue.
                       type: string
                       minLength: 1
                       maxLength: 128
@@ -390,11 +397,16 @@ spec:
                       type: string
                       minLength: 1
                       maxLength: 255
-                    kind:
-                      description: The kind of job to enqueue.
+                    every:
+                      description: An interval, in place of cron.
                       type: string
-                      minLength: 1
-                      maxLength: 128
+                      maxLength: 32
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d)){1,5}$')
+                        message: must be a duration with a unit, such as 500ms, 5s, 2m, 1h or 7d
+                      - rule: '!(self.matches(r''^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d)){1,5}$'')) ||
+                          self.contains(''d'') || duration(self) >= duration(''1s'')'
+                        message: must be at least 1s
                     timezone:
                       description: An IANA time zone, such as Europe/Berlin.
                       type: string
@@ -431,6 +443,29 @@ spec:
                       - rule: '!(self.matches(r''^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d)){1,5}$'')) ||
                           self.contains(''d'') || duration(self) >= duration(''1ms'')'
                         message: must be at least 1ms
+                    expires:
+                      description: A job that has not started within this is cancelled.
+                      type: string
+                      maxLength: 32
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d)){1,5}$')
+                        message: must be a duration with a unit, such as 500ms, 5s, 2m, 1h or 7d
+                      - rule: '!(self.matches(r''^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d)){1,5}$'')) ||
+                          self.contains(''d'') || duration(self) >= duration(''1ms'')'
+                        message: must be at least 1ms
+                    onFailure:
+                      description: The kind of job to enqueue when one ends without success.
+                      type: string
+                      minLength: 1
+                      maxLength: 128
+                    tags:
+                      description: Labels to find the jobs by.
+                      type: object
+                      maxProperties: 10
+                      additionalProperties:
+                        type: string
+                        minLength: 1
+                        maxLength: 255
                     catchUp:
                       description: How many of the ticks missed in an outage are run.
                       type: string

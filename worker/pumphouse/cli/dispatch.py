@@ -15,6 +15,7 @@ from pumphouse.errors import (
     InvalidInput,
     JobNotFound,
     PumphouseError,
+    ScheduleNotFound,
     StoreUnavailable,
     WaitTimeout,
 )
@@ -28,7 +29,7 @@ COMMANDS = {
     "jobs": "List, show, retry, cancel or delete jobs.",
     "queues": "List, pause, resume or limit queues.",
     "stats": "Show starts, failures and waits over a span of time.",
-    "schedules": "List, set or delete schedules.",
+    "schedules": "List, set, run or delete schedules.",
     "hints": "Switch wake-up hints on or off.",
     "doctor": "Check the installation, and say how to fix what is wrong.",
     "dashboard": "Serve a live page of queues, workers and jobs.",
@@ -46,6 +47,7 @@ _STATUSES = {
     ConfigurationError: Status.BAD_INPUT,
     StoreUnavailable: Status.UNAVAILABLE,
     JobNotFound: Status.NOT_FOUND,
+    ScheduleNotFound: Status.NOT_FOUND,
     WaitTimeout: Status.TIMED_OUT,
 }
 

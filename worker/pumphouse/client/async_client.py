@@ -67,7 +67,10 @@ class AsyncClient:
     ) -> int:
         return (
             await self._insert(
-                inserts.of_one(kind, args, traceparent, tracestate, options), connection
+                inserts.of_one(
+                    kind, args, traceparent, tracestate, options, self.blocking.on_enqueue
+                ),
+                connection,
             )
         )[0]
 
@@ -79,7 +82,7 @@ class AsyncClient:
         traceparent: str | None = None,
         tracestate: str | None = None,
     ) -> list[int]:
-        insert_set = inserts.of_jobs(jobs, traceparent, tracestate)
+        insert_set = inserts.of_jobs(jobs, traceparent, tracestate, self.blocking.on_enqueue)
         return await self._insert(insert_set, connection) if insert_set.args else []
 
     async def _insert(self, insert_set: InsertSet, connection: object) -> list[int]:
@@ -117,6 +120,7 @@ class AsyncClient:
     set_limits = _awaitable(Client.set_limits)
     set_schedule = _awaitable(Client.set_schedule)
     delete_schedule = _awaitable(Client.delete_schedule)
+    run_schedule = _awaitable(Client.run_schedule)
     schedules = _awaitable(Client.schedules)
     withdraw_declarations = _awaitable(Client.withdraw_declarations)
     workers = _awaitable(Client.workers)

@@ -1,5 +1,6 @@
 """The client for ordinary, blocking code. AsyncClient is made from it."""
 
+import getpass
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -26,7 +27,7 @@ from pumphouse.errors import InvalidInput, StoreBusy, StoreError, WaitTimeout
 from pumphouse.model import inserts, validation
 from pumphouse.model.durations import Duration, seconds
 from pumphouse.model.filters import JobFilter, checked_filter
-from pumphouse.model.inserts import InsertSet
+from pumphouse.model.inserts import EnqueueHook, InsertSet
 from pumphouse.model.jobs import (
     Action,
     JobDetails,
@@ -36,7 +37,7 @@ from pumphouse.model.jobs import (
     not_found,
 )
 from pumphouse.model.queues import LimitChanges, Limits, QueueRecord
-from pumphouse.model.schedules import ScheduleOptions, ScheduleRecord
+from pumphouse.model.schedules import ScheduleOptions, ScheduleRecord, cron_and_kind
 from pumphouse.model.schedules import define as define_schedule
 from pumphouse.model.stats import Selection, Stats
 from pumphouse.model.workers import WorkerRecord
@@ -69,6 +70,7 @@ class Client:
         )
         self.store = self.inspector.store
         self.waiters = Waiters(self.store)
+        self.on_enqueue: Sequence[EnqueueHook] = ()  # An App gives its clients its hooks.
 
     def __enter__(self) -> Self:
         with suppress(StoreBusy):  # The first operation then migrates, with a longer wait.
@@ -107,7 +109,8 @@ class Client:
     ) -> int:
         """Store one job and return its id. With `connection`, it joins that transaction."""
         return self._insert(
-            inserts.of_one(kind, args, traceparent, tracestate, options), connection
+            inserts.of_one(kind, args, traceparent, tracestate, options, self.on_enqueue),
+            connection,
         )[0]
 
     def enqueue_many(
@@ -119,7 +122,7 @@ class Client:
         tracestate: str | None = None,
     ) -> list[int]:
         """Store all of the jobs or none, and return their ids in order."""
-        insert_set = inserts.of_jobs(jobs, traceparent, tracestate)
+        insert_set = inserts.of_jobs(jobs, traceparent, tracestate, self.on_enqueue)
         return self._insert(insert_set, connection) if insert_set.args else []
 
     def _insert(self, insert_set: InsertSet, connection: object) -> list[int]:
@@ -136,7 +139,7 @@ class Client:
         """As `enqueue_many`, for more jobs than fit in memory. They cannot depend on each other."""
         ids = array("q")
         with enqueue.stream(self.store) as insert:
-            for insert_set in inserts.prepare_chunks(jobs):
+            for insert_set in inserts.prepare_chunks(jobs, self.on_enqueue):
                 insert_set.set_trace(traceparent, tracestate)
                 insert_set.linked = True
                 with sending(insert_set):
@@ -255,20 +258,42 @@ class Client:
     def set_schedule(
         self,
         name: str,
-        cron: str,
-        kind: str,
+        cron: str | None = None,
+        kind: str | None = None,
         *,
         force: bool = False,
         **options: Unpack[ScheduleOptions],
     ) -> None:
         """Create or replace a schedule. `force` also replaces one that has an owner."""
-        schedules.set_by_hand(self.store, define_schedule(name, cron, kind, **options), force)
+        schedule = define_schedule(name, *cron_and_kind(cron, kind, options), **options)
+        schedules.set_by_hand(self.store, schedule, force)
 
     def delete_schedule(self, name: str, *, force: bool = False) -> bool:
         return schedules.delete_by_hand(self.store, validation.name(name, "name"), force)
 
-    def schedules(self) -> list[ScheduleRecord]:
-        return schedules.records(self.store)
+    def run_schedule(self, name: str, *, by: str | None = None) -> int:
+        """Enqueue a schedule's job now. `by` says who asked, and is by default this user."""
+        with suppress(KeyError, OSError):  # A container's user may have no name.
+            by = by or getpass.getuser()
+        by = validation.name(by or "unknown", "by", validation.MAX_KEY)
+        return schedules.run_now(self.store, validation.name(name, "name"), by)
+
+    def schedules(
+        self,
+        *,
+        name: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+        recent: bool = True,
+    ) -> list[ScheduleRecord]:
+        """Schedules in order of name. For the next page, pass the last name as `after`."""
+        return schedules.records(
+            self.store,
+            None if name is None else validation.name(name, "name"),
+            validation.name(after, "after") if after else "",
+            None if limit is None else validation.integer(limit, "limit"),
+            recent,
+        )
 
     def withdraw_declarations(self, owner: str) -> None:
         """Remove an owner's schedules and limits, once its last worker has stopped."""

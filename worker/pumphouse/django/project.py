@@ -75,6 +75,7 @@ class DjangoApp(App):
         with self._lock:
             if self._own_client is None or self._own_client.store.location != location:
                 self._own_client = AsyncClient(DjangoStore(database.own_store(location)))
+                self._own_client.blocking.on_enqueue = self.on_enqueue
             return self._own_client
 
     def prepare(self, store: Store, concurrency: int) -> None:

@@ -143,7 +143,7 @@ def _long_run(run: LongRun) -> Iterator[Finding]:
 
 
 def schedules_state(client: Client) -> Iterator[Finding]:
-    if not (records := client.schedules()):
+    if not (records := client.schedules(recent=False)):
         return iter([ok("There are none.")])
     now = client.inspector.now()
     findings = [finding for each in records for finding in _schedule(now, each)]

@@ -125,7 +125,13 @@ def _retry(session: Session, jobs: list[_Locked]) -> _Changed:
         session.run(_sql.bring_forward, ids=delayed)
     to_review = set()
     if revived := _ids_in(jobs, StoredState.FAILED, StoredState.CANCELLED):
-        for statement in (_sql.revive, _sql.remove_from_history, _sql.reopen, _sql.review):
+        for statement in (
+            _sql.revive,
+            _sql.restore_tags,
+            _sql.remove_from_history,
+            _sql.reopen,
+            _sql.review,
+        ):
             session.run(statement, ids=revived)
         to_review = set(session.column(_sql.queues_to_review, ids=revived))
     changed = {*delayed, *revived}

@@ -36,6 +36,11 @@ SELECT h.id, :now, created_at, precedence,
     {watched.by_child}, kind, args, traceparent, error, 1, {options_kept_on_retry}
 FROM {schema}.history h {with seek} WHERE h.id {in :ids}
 
+-- name: restore_tags
+-- Release 0.1.0 does not copy `tags` to history.
+UPDATE {schema}.job SET tags = {tags_of id} {seek job}
+WHERE id {in :ids} AND tags IS NULL AND {tags_of id} IS NOT NULL
+
 -- name: remove_from_history
 DELETE FROM {schema}.history {seek history} WHERE id {in :ids}
 

@@ -5,7 +5,8 @@ SELECT digest FROM {schema}.declaration WHERE owner = :owner
 SELECT owner, digest, seen_at, definition, workergroup FROM {schema}.declaration
 
 -- name: abandoned
-SELECT name FROM {schema}.schedule WHERE next_run_at < :before AND owner IS NOT NULL
+SELECT name FROM {schema}.schedule
+WHERE COALESCE(next_run_at, next_tick_at) < :before AND owner IS NOT NULL
 
 -- name: remove
 DELETE FROM {schema}.declaration WHERE owner = :owner

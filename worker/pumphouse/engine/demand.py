@@ -54,7 +54,11 @@ def _demand(
     # In a store of version 1 any worker fires any schedule, so every owner's overdue tick counts.
     since = session.now if version > 1 else 0
     times: list[int | None] = session.column(
-        _sql.next_tick, queues=names, owners=tuple(owners), since=since
+        _sql.next_tick,
+        queues=names,
+        owners=tuple(owners),
+        since=since,
+        has_next_tick_at=version > 1 or None,
     )
     if version > 1:  # It takes a worker to cancel an expired job, even in a paused queue.
         times.append(expiry.next_in(session, names, COUNT_LIMIT))

@@ -1,7 +1,10 @@
 -- name: next_tick
 -- Another owner's coming tick counts, so that a pod is up for its job. An overdue one does not.
-SELECT MIN(next_run_at) FROM {schema}.schedule
-WHERE owner {among :owners} OR (queue {among :queues} AND (owner IS NULL OR next_run_at > :since))
+SELECT MIN(due) FROM (
+    SELECT owner, queue, next_run_at AS due FROM {schema}.schedule
+    {if :has_next_tick_at} UNION ALL SELECT owner, queue, next_tick_at FROM {schema}.schedule
+) ticks
+WHERE owner {among :owners} OR (queue {among :queues} AND (owner IS NULL OR due > :since))
 
 -- name: hosted_owners
 SELECT owner FROM {schema}.declaration WHERE workergroup = :owner

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pumphouse.engine import dependencies, keys, reviews
+from pumphouse.engine import dependencies, keys, reviews, ticks
 from pumphouse.model.failures import group_of
 from pumphouse.model.hints import Topic, hints_about
 from pumphouse.model.states import BY_CHILD, BY_WAITER, StoredState
@@ -55,6 +55,7 @@ def forget(session: Session, ids: list[int]) -> set[str]:
     """Delete ended jobs with their attempts and tags. The caller has locked the rows."""
     if session.run(_sql.lock_parents, ids=ids):
         session.run(_sql.forget_parents, ids=ids)
+    ticks.keep_outcomes(session, ids)
     for statement in (_sql.forget_attempts, _sql.forget_tags, _sql.forget):
         session.run(statement, ids=ids)
     if session.store.hands_keys_on:

@@ -52,6 +52,7 @@ def remember_pruned(session: Session, ids: list[int]) -> None:
 _RENUMBERING = (
     _sql.move_attempts,
     _sql.move_key,
+    _sql.move_tags,
     _sql.move_turn,
     _sql.move_parents,
     _sql.move_children,

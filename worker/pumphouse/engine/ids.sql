@@ -25,6 +25,10 @@ UPDATE {schema}.inbox SET job_id = :new
 WHERE job_id = :old
   AND idempotency_key = (SELECT h.idempotency_key FROM {schema}.history h WHERE h.id = :old)
 
+-- name: move_tags
+UPDATE {schema}.tag SET job_id = :new
+WHERE job_id = :old AND (SELECT j.tags FROM {schema}.job j WHERE j.id = :old) IS NULL
+
 -- name: move_turn
 -- COALESCE keeps the plan off the index of keys.
 UPDATE {schema}.turn SET job_id = :new

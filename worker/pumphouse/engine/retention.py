@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from pumphouse.engine import dependencies, history, queues, stats, workers
+from pumphouse.engine import dependencies, history, queues, stats, tags, workers
 from pumphouse.engine.ids import remember_pruned
 from pumphouse.model.durations import microseconds
 from pumphouse.model.queues import DEFAULT_RETAIN, Limits
@@ -25,6 +25,9 @@ _KEY_LIFETIME = microseconds(7 * 86_400)
 class Place(NamedTuple):
     state: StoredState
     queue: str
+
+
+_TAGS = Place(StoredState.SUCCEEDED, "")  # No queue has this name.
 
 
 def prune(
@@ -50,6 +53,15 @@ def prune(
         while count == _BATCH:
             yield (count := transact(_prune_keys_and_workers))
 
+    def orphaned_tags() -> Iterator[int]:
+        while True:
+            count, end = transact(partial(tags.sweep, after=places.pop(_TAGS, 0)))
+            if end:
+                places[_TAGS] = end
+            if not count:
+                return
+            yield count
+
     def jobs(place: Place, retain: int) -> Iterator[int]:
         passed_over = 0
         while passed_over < _MOST_PASSED_OVER:
@@ -63,7 +75,9 @@ def prune(
                 passed_over, places[place] = passed_over + _BATCH - count, end
 
     # The queues take turns, because the caller may stop before a busy one is finished.
-    turns = deque([keys(), *(jobs(*each) for each in transact(_retentions, Mode.READ))])
+    turns = deque(
+        [keys(), orphaned_tags(), *(jobs(*each) for each in transact(_retentions, Mode.READ))]
+    )
     while turns:
         if (count := next(turn := turns.popleft(), None)) is not None:
             yield count

@@ -35,7 +35,13 @@ SELECT (
       AND NOT (token {in :own})
     ORDER BY queue {limit 1}
 ), (
-    SELECT MIN(next_run_at) FROM {schema}.schedule WHERE owner IS NULL OR owner {among :owners}
+    SELECT MIN(due) FROM (
+        SELECT MIN(next_run_at) AS due FROM {schema}.schedule
+        WHERE owner IS NULL OR owner {among :owners}
+        UNION ALL
+        SELECT MIN(next_tick_at) FROM {schema}.schedule
+        WHERE next_tick_at > 0 AND (owner IS NULL OR owner {among :owners})
+    ) ticks
 ), hints, oldest_code, (
     SELECT COUNT(*) FROM {schema}.queue
     WHERE name {among :queues} AND max_running_per_key = 0

@@ -35,12 +35,12 @@ def _fields(cron: str) -> list[str]:
 
 def ticks(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
     """The times, in UTC and strictly rising, at which a stored expression fires after `after`."""
-    zone, fields = _zone(timezone), _fields(cron)
+    local, fields = zone(timezone), _fields(cron)
     after = after.astimezone(UTC)
     try:
         # Seconds are added here, since cronsim keeps its daylight-saving rules for five fields.
         seconds = sorted(CronSim(f"{fields[0]} * * * * *", after).seconds) if fields[5:] else [0]
-        minutes = CronSim(" ".join(fields[-5:]), (after - _MINUTE).astimezone(zone))
+        minutes = CronSim(" ".join(fields[-5:]), (after - _MINUTE).astimezone(local))
     except CronSimError as error:
         raise InvalidInput(f"cron {cron!r:.60} is not valid: {str(error).lower()}.") from None
     return _rising(minutes, seconds, after)
@@ -53,7 +53,7 @@ def _rising(minutes: CronSim, seconds: list[int], last: datetime) -> Iterator[da
                 yield (last := tick)
 
 
-def _zone(name: str) -> ZoneInfo:
+def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
@@ -62,15 +62,19 @@ def _zone(name: str) -> ZoneInfo:
         ) from None
 
 
-def check(cron: str, timezone: str) -> tuple[str, str]:
-    """Check an expression and a time zone, and return them in the spelling that is stored."""
+def checked_zone(name: str) -> str:
+    """The time zone's name, in the spelling that is stored."""
+    try:
+        return zone(name).key
+    except InvalidInput:
+        by_lower_case = {each.lower(): each for each in available_timezones()}
+        return zone(by_lower_case.get(str(name).strip().lower(), name)).key
+
+
+def checked_expression(cron: str, timezone: str) -> str:
+    """The expression, in the spelling that is stored."""
     fields = _fields(cron)
     stored = cron.strip().lower() if cron.lstrip()[0] == "@" else " ".join(respelled(fields))
-    try:
-        _zone(timezone)
-    except InvalidInput:
-        by_lower_case = {name.lower(): name for name in available_timezones()}
-        timezone = by_lower_case.get(str(timezone).strip().lower(), timezone)
     if next(ticks(stored, timezone, datetime.now(UTC)), None) is None:
         raise InvalidInput(f"cron {cron!r:.60} never fires: check its day and month.")
-    return stored, timezone
+    return stored

@@ -73,7 +73,8 @@ class Declarations(msgspec.Struct, frozen=True, omit_defaults=True):
         for each in limits.values():
             if each["rate_per_key"] is None:  # Release 0.1.0 has no such setting.
                 del each["rate_per_key"]
-        return _hash({"owner": self.owner, "schedules": self.schedules, "limits": limits})
+        schedules = [each.fields() for each in self.schedules]
+        return _hash({"owner": self.owner, "schedules": schedules, "limits": limits})
 
     def replaces(self, owner: str, value: object) -> bool:
         """Whether `value` is a schedule of this unnamed app, as another release declared it."""

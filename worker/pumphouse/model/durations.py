@@ -52,6 +52,12 @@ def parse_duration(text: str, what: str = "duration") -> float:
     return seconds(sum(float(n) * _UNITS[unit] for n, unit in re.findall(_PART, text)), what)
 
 
+def duration_text(number: float) -> str:
+    """The exact duration, in the largest unit that divides it."""
+    unit = next((unit for unit in "dhm" if number % _UNITS[unit] == 0), "s")
+    return f"{number / _UNITS[unit]:.15g}{unit}"
+
+
 class Rate(NamedTuple):
     text: str
     interval: int  # This is the microseconds between starts, rounded up to stay under the rate.

@@ -1,6 +1,6 @@
 """Checks new jobs and puts them in the form that stores insert."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
@@ -10,7 +10,7 @@ from typing import Any, Unpack, cast
 from msgspec import Struct, defstruct, structs
 
 from pumphouse.errors import InvalidInput
-from pumphouse.model import payloads, trace_headers, validation
+from pumphouse.model import payloads, tags, trace_headers, validation
 from pumphouse.model.durations import microseconds
 from pumphouse.model.jobs import DEFAULT_QUEUE, JobOptions, NewJob
 from pumphouse.model.options import BY_NAME, OPTIONS
@@ -21,8 +21,10 @@ MAX_BATCH_BYTES = 256 * 1024 * 1024
 _REPEATING = {"queue", "priority", "delay", "max_attempts", "timeout", "retry_delay", "on_failure"}
 _CHUNK_JOBS, _CHUNK_BYTES = 5_000, 8 * 1024 * 1024
 
+EnqueueHook = Callable[[NewJob], object]
 
-class Options(Struct, frozen=True, omit_defaults=True):
+
+class Options(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """All of a job but its args, as it is stored. Times are in microseconds.
 
     These are the fields that Python code looks at. `CheckedOptions` adds every other option.
@@ -99,6 +101,15 @@ def _encoded_args(job: NewJob) -> bytes:
     return payloads.encode(job.args, "args", job.args_type if type(job) is TypedJob else None)
 
 
+def _tagged_by(hooks: Sequence[EnqueueHook], job: NewJob) -> NewJob:
+    """The hooks get a copy, since the caller may enqueue its job again in another context."""
+    args = job.args.value if type(job.args) is payloads.Encoded else job.args
+    shown = structs.replace(job, args=args, tags={} if job.tags is None else tags.checked(job.tags))
+    for hook in hooks:
+        hook(shown)
+    return structs.replace(job, tags=shown.tags or None)
+
+
 def unknown_parent(job_id: int) -> InvalidInput:
     return InvalidInput(f"depends_on names job {job_id}, which does not exist or has been pruned.")
 
@@ -143,19 +154,27 @@ def _full_signature(job: NewJob) -> object:
 
 
 def of_jobs(
-    jobs: Iterable[NewJob], traceparent: str | None, tracestate: str | None = None
+    jobs: Iterable[NewJob],
+    traceparent: str | None,
+    tracestate: str | None = None,
+    hooks: Sequence[EnqueueHook] = (),
 ) -> InsertSet:
-    insert_set = prepare(jobs if isinstance(jobs, list) else list(jobs))
+    insert_set = prepare(jobs if isinstance(jobs, list) else list(jobs), hooks)
     insert_set.set_trace(traceparent, tracestate)
     insert_set.linked = len(insert_set.args) > 1
     return insert_set
 
 
 def of_one(
-    kind: str, args: Any, traceparent: str | None, tracestate: str | None, options: JobOptions
+    kind: str,
+    args: Any,
+    traceparent: str | None,
+    tracestate: str | None,
+    options: JobOptions,
+    hooks: Sequence[EnqueueHook] = (),
 ) -> InsertSet:
     """As `of_jobs`, but options that a program repeats are checked only the first time."""
-    if _REPEATING.issuperset(options):
+    if not hooks and _REPEATING.issuperset(options):
         try:
             checked = _checked(kind, **cast("dict[str, Any]", options))
         except TypeError:  # A value is unhashable, and `of_jobs` will say which.
@@ -168,7 +187,7 @@ def of_one(
     if unknown := options.keys() - BY_NAME.keys():
         known = ", ".join(BY_NAME)
         raise InvalidInput(f"enqueue has no option {min(unknown)!r}: it has {known}.")
-    return of_jobs([NewJob(kind, args, **options)], traceparent, tracestate)
+    return of_jobs([NewJob(kind, args, **options)], traceparent, tracestate, hooks)
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -176,23 +195,26 @@ def _checked(kind: str, **options: Unpack[JobOptions]) -> Options:
     return options_of(NewJob(kind, **options))
 
 
-def prepare(jobs: Sequence[NewJob]) -> InsertSet:
+def prepare(jobs: Sequence[NewJob], hooks: Sequence[EnqueueHook] = ()) -> InsertSet:
     if len(jobs) == 1 and isinstance(job := jobs[0], NewJob) and not job.depends_on:
+        job = _tagged_by(hooks, job) if hooks else job
         return InsertSet([options_of(job)], [0], [_encoded_args(job)])
     insert_set, size = InsertSet([], [], []), 0
-    for _ in _added_to(insert_set, jobs):
+    for _ in _added_to(insert_set, jobs, hooks):
         size += len(insert_set.args[-1])
         if size > MAX_BATCH_BYTES:
             raise InvalidInput("The jobs' args come to over 256 MiB: use enqueue_stream.")
     return _arranged(insert_set, jobs)
 
 
-def prepare_chunks(jobs: Iterable[NewJob]) -> Iterator[InsertSet]:
+def prepare_chunks(
+    jobs: Iterable[NewJob], hooks: Sequence[EnqueueHook] = ()
+) -> Iterator[InsertSet]:
     """Sets of bounded size, from any number of jobs."""
     source, done = iter(jobs), 0
     while True:
         insert_set, chunk, size = InsertSet([], [], []), [], 0
-        for job in _added_to(insert_set, source, done):
+        for job in _added_to(insert_set, source, hooks, done):
             chunk.append(job)
             size += len(insert_set.args[-1])
             if len(chunk) == _CHUNK_JOBS or size > _CHUNK_BYTES:
@@ -203,13 +225,16 @@ def prepare_chunks(jobs: Iterable[NewJob]) -> Iterator[InsertSet]:
         done += len(chunk)
 
 
-def _added_to(insert_set: InsertSet, jobs: Iterable[NewJob], first: int = 0) -> Iterator[NewJob]:
+def _added_to(
+    insert_set: InsertSet, jobs: Iterable[NewJob], hooks: Sequence[EnqueueHook], first: int = 0
+) -> Iterator[NewJob]:
     known: dict[object, int] = {}
     options = insert_set.options
-    for position, job in enumerate(jobs, first):
+    for position, given in enumerate(jobs, first):
         try:
-            if not isinstance(job, NewJob):
-                raise InvalidInput(f"a {type(job).__name__} is not a NewJob.")
+            if not isinstance(given, NewJob):
+                raise InvalidInput(f"a {type(given).__name__} is not a NewJob.")
+            job = _tagged_by(hooks, given) if hooks else given
             is_plain = job.run_at is None and job.expires is None and job.tags is None
             signature = _signature(job) if is_plain else _full_signature(job)
             try:
@@ -227,7 +252,7 @@ def _added_to(insert_set: InsertSet, jobs: Iterable[NewJob], first: int = 0) -> 
         except InvalidInput as error:
             raise InvalidInput(f"jobs[{position}]: {error}") from None
         insert_set.option_of.append(index)
-        yield job
+        yield given
 
 
 def _arranged(insert_set: InsertSet, jobs: Sequence[NewJob]) -> InsertSet:

@@ -150,7 +150,8 @@ class NewJob(Struct, eq=False):
     on_duplicate: OnDuplicate = "keep"
     on_failure: str | HasKind | None = None
     expires: Duration | datetime | None = None
-    tags: Mapping[str, str] | None = None
+    # This is None or any mapping, but an `on_enqueue` hook is always given a dict to add to.
+    tags: dict[str, str] | Any = None
 
 
 class LostResult:

@@ -21,9 +21,11 @@ def checked(tags: object, what: str = "tags") -> dict[str, str]:
         raise InvalidInput(f"{what} has {len(tags):,} entries: the limit is {MAX_TAGS}.")
     plain = {}
     for given, value in tags.items():
-        if "=" in (name := validation.name(given, "A tag's name")):
-            raise InvalidInput(f'A tag\'s name {name!r:.60} has an "=": remove it.')
-        plain[name] = validation.name(value, f"The value of tag {name!r}", validation.MAX_KEY)
+        if "=" in (name := validation.name(given, f"{what}: a name")):
+            raise InvalidInput(f'{what}: the name {name!r:.60} has an "=": remove it.')
+        if not isinstance(value, str):
+            raise InvalidInput(f"{what}.{name} is {value!r:.60}: give a string, in quotes.")
+        plain[name] = validation.name(value, f"{what}.{name}", validation.MAX_KEY)
     return plain
 
 

@@ -36,12 +36,16 @@ def declarations_of(
                 each.name,
                 each.cron,
                 each.kind,
+                every=each.every,
                 args=each.args,
                 timezone=each.timezone,
                 queue=each.queue or served or DEFAULT_QUEUE,
                 priority=each.priority,
                 max_attempts=each.max_attempts,
                 timeout=each.timeout,
+                expires=each.expires,
+                on_failure=each.on_failure,
+                tags=each.tags,
                 **rules,
             )
         )

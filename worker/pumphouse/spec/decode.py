@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect
 
 from pumphouse.errors import ConfigurationError, InvalidInput
-from pumphouse.model import validation
+from pumphouse.model import tags, validation
 from pumphouse.model.durations import parse_rate
 from pumphouse.spec.field_errors import Field, closest_name, invalid_value, unknown_field
 from pumphouse.spec.model import Seconds, Spec, WorkerGroup, unwrap
@@ -78,6 +78,8 @@ def _normalize(field: Field, strict: bool, fields: dict[str, Field]) -> Any:
                 _normalize(Field(f"{field.path}[{index}]", item, *unwrap(info)), strict, fields)
                 for index, item in enumerate(items)
             ]
+        case inspect.DictType(value_type=inspect.StrType()), given:
+            return tags.checked(given, field.path)
         case inspect.IntType(), float(number) if number.is_integer():
             return int(number)
     return field.value
@@ -107,6 +109,9 @@ def _check_rules(spec: Spec) -> None:
         for name, count in Counter(item.name for item in items).items():
             if count > 1:
                 raise InvalidInput(f"{path} lists {name!r} more than once.")
+    for index, schedule in enumerate(spec.schedules):
+        if (schedule.cron is None) == (schedule.every is None):
+            raise InvalidInput(f"spec.schedules[{index}] needs exactly one of cron and every.")
     for index, queue in enumerate(spec.queues):
         if queue.burst and not queue.rate:
             raise InvalidInput(f"spec.queues[{index}].burst needs a rate.")

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, inspect
 
 from pumphouse.model.durations import parse_duration
+from pumphouse.model.tags import MAX_TAGS
 
 API_VERSION = "pumphouse.dev/v1alpha1"
 KIND = "WorkerGroup"
@@ -54,6 +55,7 @@ def unwrap(info: inspect.Type) -> tuple[inspect.Type, dict[str, Any]]:
 
 
 Name = Annotated[str, Meta(min_length=1, max_length=128)]
+Key = Annotated[str, Meta(min_length=1, max_length=255)]
 Count = Annotated[int, Meta(ge=1, le=_INT32)]
 Replicas = Annotated[int, Meta(ge=0, le=10_000)]
 Port = Annotated[int, Meta(ge=1, le=65_535)]
@@ -183,10 +185,9 @@ class Queue(_Model, frozen=True):
 
 class Schedule(_Model, frozen=True):
     name: Annotated[Name, _doc("Unique in the store.")]
-    cron: Annotated[
-        str, Meta(min_length=1, max_length=255), _doc("Five fields, or six with seconds first.")
-    ]
     kind: Annotated[Name, _doc("The kind of job to enqueue.")]
+    cron: Annotated[Key | None, _doc("Five fields, or six with seconds first.")] = None
+    every: Annotated[Seconds | None, _doc("An interval, in place of cron.", least="1s")] = None
     timezone: Annotated[Name, _doc("An IANA time zone, such as Europe/Berlin.")] = "UTC"
     args: Annotated[Any, _doc("The job's args: any JSON.")] = msgspec.field(default_factory=dict)
     queue: Annotated[
@@ -198,6 +199,15 @@ class Schedule(_Model, frozen=True):
     timeout: Annotated[Seconds | None, _doc("The longest that an attempt runs.", least="1ms")] = (
         None
     )
+    expires: Annotated[
+        Seconds | None, _doc("A job that has not started within this is cancelled.", least="1ms")
+    ] = None
+    on_failure: Annotated[
+        Name | None, _doc("The kind of job to enqueue when one ends without success.")
+    ] = None
+    tags: Annotated[
+        dict[str, Key], Meta(max_length=MAX_TAGS), _doc("Labels to find the jobs by.")
+    ] = msgspec.field(default_factory=dict)
     catch_up: Annotated[
         Literal["One", "None", "All"], _doc("How many of the ticks missed in an outage are run.")
     ] = "One"

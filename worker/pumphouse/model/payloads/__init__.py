@@ -24,6 +24,7 @@ class Encoded(msgspec.Struct):
     """JSON that `encode` has made, and that it passes on without a second check."""
 
     text: bytes
+    value: object  # This is what the text was made from.
 
 
 def encode(value: object, what: str = "args", wanted: PayloadType | None = None) -> bytes:

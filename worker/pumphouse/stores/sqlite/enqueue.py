@@ -10,6 +10,7 @@ from pumphouse.model.states import StoredState
 from pumphouse.stores.base import Session
 from pumphouse.stores.dialect import Dialect
 from pumphouse.stores.sql_template import Statement, Statements
+from pumphouse.stores.sqlite import hints
 from pumphouse.stores.steps import Row, Steps
 
 _sql = Statements(__file__)
@@ -62,10 +63,11 @@ def insert_batch(dialect: Dialect, insert_set: InsertSet) -> Steps[list[int]]:
         elif options.ordering_key or options.concurrency_key:
             yield from run(_sql.review_keys, **values)
 
-    def replace(options: Options, n: int) -> Steps[None]:
+    def replace(options: Options, n: int, queue: str) -> Steps[None]:
         values = values_of(options) | {"id": ids[n], "args": insert_set.args[n].decode()}
         for statement in (_sql.replace, _sql.forget_tags, _sql.insert_tags, _sql.review_replaced):
             yield from run(statement, **values, ids=[ids[n]])
+        yield from hints.wake(dialect, queue)
 
     def insert_unless_known(options: Options, n: int) -> Steps[None]:
         keys = {"kind": options.kind, "idempotency_key": options.idempotency_key}
@@ -77,7 +79,7 @@ def insert_batch(dialect: Dialect, insert_set: InsertSet) -> Steps[list[int]]:
         ):
             ids[n] = known[0][0]
             if options.on_duplicate == "replace":
-                yield from replace(options, n)
+                yield from replace(options, n, known[0][1])
         else:
             yield from insert(options, n, n + 1)
         if options.idempotency_key:

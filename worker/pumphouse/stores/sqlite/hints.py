@@ -4,13 +4,15 @@ A session appends its hints to a short log. A new job needs no entry there, sinc
 away, whichever program or connection has inserted it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from pumphouse.model.hints import Hint, Topic, parse_hint
 from pumphouse.stores.base import Session
+from pumphouse.stores.dialect import Dialect
 from pumphouse.stores.sql_template import Statements
+from pumphouse.stores.steps import Steps
 
 _sql = Statements(__file__)
 
@@ -31,9 +33,18 @@ class Commit(NamedTuple):
     after: Place
 
 
+def _lines(hints: Iterable[Hint]) -> str:
+    return "".join(f"{hint.encode()}\n" for hint in hints)
+
+
+def wake(dialect: Dialect, queue: str) -> Steps[None]:
+    """Append a hint on any connection, for work that no new id gives away."""
+    yield dialect.bind(_sql.append, {"lines": _lines([Hint(Topic.WORK, queue)])})
+
+
 def append(session: Session, new_jobs: int) -> Commit | None:
     """Returns None if there are no hints to send."""
-    lines = "".join(f"{hint.encode()}\n" for hint in session.hints)
+    lines = _lines(session.hints)
     if not (lines and (rows := session.run(_sql.append, lines=lines))):
         return None
     after = Place(*rows[0])

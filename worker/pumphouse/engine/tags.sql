@@ -1,0 +1,16 @@
+-- name: next_batch
+SELECT job_id FROM {schema}.tag {with committed} WHERE job_id > :after
+ORDER BY job_id {limit :count}
+
+-- name: orphans
+-- `job` is read on both sides of `history`, so that even without a snapshot a job that ends or is
+-- retried meanwhile is found.
+SELECT job_id FROM {schema}.tag t {with dirty_seek} WHERE job_id {in :ids} AND COALESCE(
+    (SELECT j.id FROM {schema}.job j {with dirty_seek} WHERE j.id = t.job_id),
+    (SELECT h.id FROM {schema}.history h {with dirty_seek} WHERE h.id = t.job_id),
+    (SELECT j.id FROM {schema}.job j {with dirty_seek} WHERE j.id = t.job_id)
+) IS NULL
+ORDER BY job_id
+
+-- name: remove
+DELETE FROM {schema}.tag {seek tag} WHERE job_id {in :ids}
