@@ -19,6 +19,7 @@ from pumphouse.engine import (
     installation,
     leases,
     paging,
+    progress,
     permits,
     queues,
     retention,
@@ -176,6 +177,7 @@ async def retry_a_job(client, pump):
     client.retry(jobs[0])
     client.cancel(jobs[1])
     assert await pump.claim() == jobs[:1]
+    progress.report(client.store, jobs[0], pump.tokens[jobs[0]], "1")
     for result in (None, "1"):
         with closing(own_connection(client.store)) as connection:
             token = pump.tokens[jobs[0]]
