@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+import psycopg
 import pytest
 
 from pumphouse.model import payloads
@@ -111,6 +112,23 @@ async def test_bad_input_is_named_and_marks_nothing(client, store, pump, running
     connection.commit()
     pump.crash(job_id)
     assert (await client.get(job_id)).result == deepest
+
+
+@only_on("postgres")
+async def test_old_snapshot_cannot_complete_a_job_that_was_taken_back(
+    store, pump, running, connect
+):
+    (job_id, token), connection = running, connect()
+    connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    pump.crash(job_id)
+
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        complete_in_sql(store, connection, token)
+
+    connection.rollback()
+    with pytest.raises(psycopg.Error) as refusal:
+        complete_in_sql(store, connection, token)
+    assert refusal.value.sqlstate == "55000"
 
 
 @only_on("postgres")

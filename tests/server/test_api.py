@@ -12,6 +12,7 @@ import yaml
 from msgspec import structs
 
 from pumphouse import Client, JobRecord, NewJob
+from pumphouse.model.filters import JobFilter
 from pumphouse.server import request_body
 from tests.support.http_client import call
 from tests.support.postgres import PASSWORD
@@ -133,6 +134,13 @@ def test_a_read_can_wait_for_the_job_to_end(client, port, post):
         ({"kind": "k", "maxAttempts": 1}, "max_attempts"),
         ({"kind": "k", "delay": "5"}, "no unit"),
         ({"kind": "k", "run_at": "2030-01-01T09:00:00"}, "time zone"),
+        ({"kind": "k", "tags": {"customer": 42}}, "give a string"),
+        ({"kind": "k", "tags": ["a=b"]}, "not a mapping"),
+        ({"kind": "k", "expires": "2030-01-01T09:00:00"}, "time zone"),
+        ({"kind": "k", "expires": [1]}, "expires"),
+        ({"kind": "k", "on_failure": {"kind": "k"}}, "on_failure"),
+        ({"kind": "k", "on_duplicate": "replace"}, "coalesce_key"),
+        ({"kind": "k", "on_parent_failure": ["cancel"]}, "block or cancel"),
         ({"kind": "k", "args": "x" * 2**22}, "4 MiB"),
         ([{"kind": "k"}] * (request_body.MAX_JOBS + 1), "at most 10,000"),
     ],
@@ -196,6 +204,13 @@ def test_the_openapi_file_names_every_field():
     schemas = yaml.safe_load(OPENAPI.read_bytes())["components"]["schemas"]
     for name, model in (("NewJob", NewJob), ("Job", JobRecord)):
         assert list(schemas[name]["properties"]) == [each.name for each in structs.fields(model)]
+    assert set(schemas["Job"]["required"]) == schemas["Job"]["properties"].keys()
+
+
+def test_the_openapi_file_names_every_filter():
+    listing = yaml.safe_load(OPENAPI.read_bytes())["paths"]["/jobs"]["get"]
+    filters = ["tag" if name == "tags" else name for name in JobFilter.__annotations__]
+    assert [each["name"] for each in listing["parameters"]] == [*filters, "limit", "payloads"]
 
 
 def test_schemathesis_finds_no_fault(processes, port):

@@ -2,11 +2,14 @@
 
 import asyncio
 from contextlib import closing
+from datetime import datetime, timedelta
 from functools import partial
+from itertools import chain
 
 import pytest
 
 from pumphouse import AsyncClient, NewJob
+from pumphouse.engine import paging
 from pumphouse.server import api, views
 from tests.support.http_client import call
 from tests.support.processes import free_port
@@ -153,6 +156,50 @@ async def test_list_with_a_bad_reference_stores_nothing(client, http):
     assert not client.jobs()
 
 
+async def test_chain_that_breaks_is_cancelled_and_its_hook_is_enqueued(pump, http):
+    jobs = [
+        {"kind": "first"},
+        {"kind": "second", "depends_on": [{"index": 0}], "on_parent_failure": "cancel"},
+        {"kind": "last", "depends_on": [{"index": 1}], "on_failure": "alert", "tags": {"a": "b"}},
+    ]
+    ids = [each["id"] for each in (await http("/jobs", "POST", jobs)).json]
+
+    pump.fail(*await pump.claim())
+
+    hook, last, second, _ = (await http("/jobs")).json["jobs"]
+    assert (second["state"], second["on_parent_failure"]) == ("cancelled", "cancel")
+    assert (last["on_failure"], last["hook_id"], last["tags"]) == ("alert", hook["id"], {"a": "b"})
+    assert (hook["args"]["id"], hook["args"]["state"]) == (ids[2], "cancelled")
+
+
+async def test_duplicate_replaces_the_waiting_jobs_args_and_times(http):
+    async def enqueued(**fields):
+        job = {"kind": "index", "coalesce_key": "7", "on_duplicate": "replace"} | fields
+        return (await http(f"/jobs/{(await http('/jobs', 'POST', job)).json['id']}")).json
+
+    first = await enqueued(args=1, delay="1m", expires="1h")
+    second = await enqueued(args=2, run_at="2090-01-01T00:00:00Z", expires="2090-01-02T01:00+01:00")
+
+    created, expires = (datetime.fromisoformat(first[at]) for at in ("created_at", "expires_at"))
+    assert expires - created == timedelta(hours=1)
+    assert (second["id"], second["args"]) == (first["id"], 2)
+    assert [second["run_at"], second["expires_at"]] == [f"2090-01-0{n}T00:00:00Z" for n in (1, 2)]
+
+
+async def test_concurrent_callers_keep_their_own_tags_hooks_and_expiry(client, http):
+    jobs = [
+        {"kind": "k", "args": n, "tags": {"n": str(n)}, "on_failure": f"{n}", "expires": 60 * n}
+        for n in range(1, 21)
+    ]
+
+    await asyncio.gather(*(http("/jobs", "POST", job) for job in jobs))
+
+    for n in range(1, 21):
+        [job] = client.jobs(tags={"n": str(n)})
+        lifetime = job.expires_at - job.created_at
+        assert (job.args, job.on_failure, lifetime) == (n, str(n), timedelta(minutes=n))
+
+
 async def test_parents_come_with_their_results_as_written(client, pump, http):
     parents = client.enqueue_many([NewJob("part")] * 3)
     child = client.enqueue("join", depends_on=parents, after_any_outcome=True)
@@ -189,6 +236,9 @@ async def test_jobs_are_listed_newest_first_by_any_filter_and_in_pages(client, p
         ("tag=to%3Da%3Db", newest_first),
         ("tag=to%3Da%3Db&tag=size%3D1", []),
         ("concurrency_key=%C3%A9+%26", newest_first),
+        ("key=%C3%A9+%26&since=1h&ended_since=2020-01-01T00:00:00Z", mails[:1]),
+        ("text=BROKEN&worker=by+hand", mails[:1]),
+        ("until=1h", []),
         (f"after_id={mails[2]}", [other]),
     ):
         assert await pages(http, f"/jobs?{query}", "before_id") == [ids], query
@@ -204,6 +254,17 @@ async def test_page_of_large_jobs_ends_early_and_the_next_goes_on(client, http, 
 
     assert await pages(http, "/jobs?kind=large", "before_id") == [[c, b], [a]]
     assert await pages(http, f"/jobs/{child}/parents?limit=9", "after_id") == [[a, b], [c]]
+
+
+@one_store
+async def test_search_that_stops_early_says_how_far_it_got_and_goes_on(client, http, monkeypatch):
+    monkeypatch.setattr(paging, "EFFORT", 4)
+    needle, *_ = client.enqueue_many([NewJob("k", "needle"), *[NewJob("k", "hay")] * 9])
+
+    first = (await http("/jobs?text=needle")).json
+
+    assert first["jobs"] == [] and first["searched_back_to"]
+    assert [*chain(*await pages(http, "/jobs?text=needle", "before_id"))] == [needle]
 
 
 @one_store
