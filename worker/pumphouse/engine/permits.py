@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from pumphouse.engine import reviews
-from pumphouse.engine.reviews import Batch, Subject
+from pumphouse.engine.reviews import Batch, Subject, lock_name
 from pumphouse.engine.transaction import pump_transaction
 from pumphouse.model.claims import FIRST_PERMIT_CHECK, RATE_SLACK
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.states import StoredState
-from pumphouse.stores.base import Mode, Session
+from pumphouse.stores.base import Mode, Session, Store
 from pumphouse.stores.sql_template import Statements
+from pumphouse.stores.steps import Row
 
 _sql = Statements(__file__)
 
@@ -133,20 +133,36 @@ def outlook(session: Session, queue: str, count: int) -> tuple[int, int | None]:
     return len(times) - len(later), min(later + unread, default=None)
 
 
-@pump_transaction(Mode.WRITE_NO_FLUSH)
-def review_stranded(session: Session, resume_after: dict[str, str]) -> None:
-    """Add reviews for keys that have waiting jobs and no permit on its way, a part at a time.
+def review_stranded(store: Store, resume_after: dict[str, str]) -> None:
+    """Make the keys due that have waiting jobs and no permit on its way, a part at a time.
 
     Release 0.1.0 removes such a key's review and admits nothing. `resume_after` is kept up to date
     with the last key that was read in each queue.
     """
-    for queue, interval in session.run(_sql.queues):
-        latest = session.now + interval + 2 * _LONGEST_CHECK  # The clock was ahead for a later one.
+    for queue, interval in _queues(store):
         for _ in range(_PAGES):
-            after = resume_after.pop(queue, "")
-            rows = session.run(_sql.keys_after, queue=queue, after=after, count=_PAGE)
-            if not rows:
+            if not (last := _make_due(store, queue, interval, resume_after.pop(queue, ""))):
                 break
-            resume_after[queue] = rows[-1][0]
-            stranded = [k for k, waits, at in rows if waits and (at is None or at > latest)]
-            session.wake(*reviews.add_keys(session, [(queue, None, key) for key in stranded]))
+            resume_after[queue] = last
+
+
+@pump_transaction(Mode.READ)
+def _queues(session: Session) -> list[Row]:
+    return session.run(_sql.queues)
+
+
+@pump_transaction(Mode.WRITE_NO_FLUSH)
+def _make_due(session: Session, queue: str, interval: int, after: str) -> str | None:
+    """Returns the last key that it read."""
+    if not session.lock_unless_held(lock_name(queue)):
+        return after
+    rows = session.run(_sql.keys_after, queue=queue, after=after, count=_PAGE)
+    row = {"queue": queue, "next_permit": session.now, "due_at": session.now, "ids": "[]"}
+    latest = session.now + interval + 2 * _LONGEST_CHECK  # The clock was ahead for a later one.
+    missing = [row | {"key": key} for key, waits, due_at in rows if waits and due_at is None]
+    too_late = [row | {"key": key} for key, _, due_at in rows if due_at and due_at > latest]
+    session.run_many(_sql.add, missing)
+    session.run_many(_sql.update, too_late)
+    if missing or too_late:
+        session.wake(queue)
+    return rows[-1][0] if rows else None

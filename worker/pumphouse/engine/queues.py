@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import structs
 
-from pumphouse.engine import keys, permits, unblock
+from pumphouse.engine import keys, permits, reviews
 from pumphouse.engine.transaction import transaction
 from pumphouse.errors import OwnershipConflict
 from pumphouse.model.durations import MICROSECONDS, microseconds, parse_rate
@@ -99,7 +99,7 @@ def replace_limits(session: Session, changes: list[LimitChange]) -> None:
     """The caller holds the lock `declarations`."""
     # The order of locks wants every queue's lock to be taken before any job's.
     for queue in sorted(each.current.name for each in changes if each.changes_key_limits):
-        session.lock(unblock.lock_name(queue))
+        session.lock(reviews.lock_name(queue))
     for change in changes:
         _apply(session, change)
 

@@ -25,6 +25,10 @@ class Subject(NamedTuple):
     last_job_id: int | None = None  # If this is set, the parent's later children are left out.
 
 
+def lock_name(queue: str) -> str:
+    return f"release:{queue}"
+
+
 def add(session: Session, subjects: Mapping[tuple[str, Subject], int]) -> set[str]:
     """Each key is a queue and a subject, and each value is when its gate opened.
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pumphouse.engine import dependencies, failed_parents, history, keys
-from pumphouse.engine.reviews import Batch, Subject
+from pumphouse.engine.reviews import Batch, Subject, lock_name
 from pumphouse.engine.transaction import pump_transaction
 from pumphouse.model.states import DEPENDENCY_NEW, DEPENDENCY_WATCHING, StoredState
 from pumphouse.stores.base import Mode, Session, Store
@@ -51,10 +51,6 @@ class _Blocked(NamedTuple):
             self.least_outcome >= StoredState.SUCCEEDED
             and (self.greatest_outcome == StoredState.SUCCEEDED or bool(self.after_any_outcome))
         )
-
-
-def lock_name(queue: str) -> str:
-    return f"release:{queue}"
 
 
 def unblock(store: Store, queues: Iterable[str], batches: int) -> set[str]:

@@ -172,9 +172,10 @@ class Maintenance:
         if are_chores_due and (self._doing_chores is None or self._doing_chores.done()):
             self._chores_at = now + CHORE_SECONDS
             self._doing_chores = asyncio.create_task(self._do_chores())
+        pause = self._period()
         if survey.may_strand_keys:
             await self._chores.review_stranded_keys()
-        pause = self._period()
+            pause = min(pause, 1)
         if survey.has_expired_lease:
             pause = min(pause, await self._reap())
         else:
