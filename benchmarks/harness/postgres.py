@@ -10,7 +10,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,21 +101,27 @@ def _free_port() -> int:
 
 
 @contextmanager
-def start_server(cache: Path, max_connections: int = 100) -> Iterator[Server]:
-    binaries, password = _binaries(), secrets.token_hex(16)
-    with tempfile.TemporaryDirectory(prefix="postgres-", dir=cache) as name:
-        home = Path(name)
+def start_server(
+    cache: Path, max_connections: int = 100, keep: Path | None = None
+) -> Iterator[Server]:
+    """With `keep`, the server's files are in that folder, and are there for the next run."""
+    binaries = _binaries()
+    folder = nullcontext(keep) if keep else tempfile.TemporaryDirectory("", "postgres-", cache)
+    with folder as name:
+        (home := Path(name).resolve()).mkdir(exist_ok=True)
         options = {"cwd": home, "env": _ENV, **_owner(home)}
-        (home / "password").write_text(password)
-        (home / "password").chmod(0o644)
-        # md5, because a SCRAM handshake would add driver-dependent time to every reconnection.
-        initdb = ["-Ddata", "-Ubench", "-EUTF8", "--auth=md5", "--pwfile=password"]
-        run([binaries / "initdb", *initdb], **options)
-        port = _free_port()
+        if not (home / "data").exists():
+            (home / "password").write_text(secrets.token_hex(16))
+            (home / "password").chmod(0o644)
+            # md5, because a SCRAM handshake would add driver-dependent time to every reconnection.
+            initdb = ["-Ddata", "-Ubench", "-EUTF8", "--auth=md5", "--pwfile=password"]
+            run([binaries / "initdb", *initdb], **options)
+        password, port = (home / "password").read_text(), _free_port()
         settings = ["-Ddata", "-h127.0.0.1", f"-p{port}", "-k", "", "--log_line_prefix=%v "]
         settings.append(f"-N{max_connections}")
         command: Command = [binaries / "postgres", *settings]
-        with Process(command, stop_signal=signal.SIGQUIT, **options) as process:
+        stop_signal = signal.SIGINT if keep else signal.SIGQUIT
+        with Process(command, stop_signal=stop_signal, **options) as process:
             wait_until(lambda: b"ready to accept" in process.stderr() or not process.alive, 30)
             if b"ready to accept" not in process.stderr():
                 raise process.failure("did not start")
