@@ -205,7 +205,12 @@ async def test_it_holds_over_every_span_of_time_across_workers(client, workers, 
             assert last - first <= (until - since + slack) // interval
 
 
-async def test_worker_wakes_for_each_permit_without_a_poll(client, workers):
+@pytest.mark.parametrize("first_check", [1_000_000, 1_000])
+async def test_worker_wakes_for_each_permit_without_a_poll(
+    client, workers, monkeypatch, first_check
+):
+    # An early check admits nothing, as it does for any rate below one a second.
+    monkeypatch.setattr(permits, "FIRST_PERMIT_CHECK", first_check)
     await client.set_limits("default", rate_per_key="20/s")
     await client.enqueue_many(jobs_of("a", 5, "echo"))
 

@@ -117,6 +117,8 @@ class Permits:
                 changed.append(row)
         for statement, rows in ((_sql.add, added), (_sql.update, changed), (_sql.remove, removed)):
             batch.session.run_many(statement, rows)
+        if added or changed or removed:  # Only a claim tells a pump when the next key is due.
+            batch.session.wake(batch.queue)
 
 
 def forget(session: Session, queue: str) -> None:
