@@ -14,11 +14,12 @@ from typing import Any, Self
 from pumphouse.app import App, Handler
 from pumphouse.client.async_client import AsyncClient
 from pumphouse.engine import enqueue, handlers, sandbox, search, settle
-from pumphouse.errors import PumphouseError, ScheduleNotFound
+from pumphouse.engine.sandbox_time import SandboxTime
+from pumphouse.errors import InvalidInput, PumphouseError, ScheduleNotFound
 from pumphouse.job import Ended, Retry, Snooze
 from pumphouse.model.attempts import Outcome, Run, Verdict
 from pumphouse.model.counter import Counter
-from pumphouse.model.durations import MICROSECONDS
+from pumphouse.model.durations import MICROSECONDS, Duration, microseconds, seconds
 from pumphouse.model.jobs import JobRecord
 from pumphouse.model.payloads import records
 from pumphouse.runners.containment import context_copier
@@ -71,6 +72,7 @@ class Sandbox:
             self.client = self.async_client.blocking
             self._store = self.client.store
             self._after_id = sandbox.newest_id(self._store)
+            self._time = SandboxTime(self._store, self._after_id)
             self._declare_handlers()
             self._stack = stack.pop_all()
         return self
@@ -136,17 +138,24 @@ class Sandbox:
         [job_id] = enqueue.insert(self._store, declared[name].jobs([at or datetime.now(UTC)]))
         return self.client.get(job_id)
 
+    def skip(self, duration: Duration) -> None:
+        """Let time pass with no worker, as in an outage. The next `drain` finds what is overdue."""
+        length = microseconds(seconds(duration, "duration"))
+        self._time.skip(length, self._app.declarations.schedules)
+
     def drain(
         self,
         queue: str | None = None,
         *,
         delayed: bool = False,
+        over: Duration = 0,
         raise_errors: bool = True,
         limit: int = 10_000,
     ) -> list[JobRecord]:
         """Run jobs one by one on this thread until none is due. Returns each attempt's record.
 
-        `delayed` also runs what is due later, retries included, as if time had passed.
+        `delayed` also runs what is due later, retries included, as if time had passed. `over`
+        lets that much time pass, and runs each job and schedule as it falls due.
         """
         if running_loop():
             raise PumphouseError("An event loop is running: use `await sandbox.drain_async()`.")
@@ -154,7 +163,7 @@ class Sandbox:
         if not hasattr(threads, "run_loop"):  # Django's store runs calls on this thread by itself.
             threads = _ThisThread()
         drained: list[JobRecord] = threads.run_loop(
-            self._drain(threads, queue, delayed, raise_errors, limit)
+            self._drain(threads, queue, delayed, over, raise_errors, limit)
         )
         return drained
 
@@ -163,20 +172,24 @@ class Sandbox:
         queue: str | None = None,
         *,
         delayed: bool = False,
+        over: Duration = 0,
         raise_errors: bool = True,
         limit: int = 10_000,
     ) -> list[JobRecord]:
         """As `drain`, with async handlers on the running loop and plain ones on a thread."""
-        return await self._drain(self._store.threads, queue, delayed, raise_errors, limit)
+        return await self._drain(self._store.threads, queue, delayed, over, raise_errors, limit)
 
     async def _drain(
         self,
         threads: ThreadRunner,
         queue: str | None,
         delayed: bool,
+        over: Duration,
         raise_errors: bool,
         limit: int,
     ) -> list[JobRecord]:
+        if (left := microseconds(seconds(over, "over"))) and delayed:
+            raise InvalidInput("delayed and over are both given: give one of them.")
         runner = PythonRunner(self._app, threads=threads)
         claim = partial(
             sandbox.claim, self._store, runner.policies, _WORKER, self._after_id, queue, delayed
@@ -187,7 +200,13 @@ class Sandbox:
         async with runner.serving(_Host(self._store)):
             new_context = context_copier()
             await threads.run(self._declare_handlers)  # The test may have registered more.
-            while not raised and (runs := await threads.run(self._next_runs, claim)):
+            while not raised:
+                if not (runs := await threads.run(self._next_runs, claim)):
+                    if not left:
+                        break
+                    declared = self._app.declarations.schedules
+                    left = await threads.run(self._time.skip, left, declared, True)
+                    continue
                 # As in a worker, each job has a task of its own, and so its own context.
                 attempts = [
                     asyncio.create_task(_attempt(runner, run), context=new_context())

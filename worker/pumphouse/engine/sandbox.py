@@ -41,6 +41,8 @@ def claim(
 ) -> Run | None:
     only_due = None if delayed else True
     where = {"after_id": after_id, "queue": queue}
+    for statement in (_sql.promote_rated, _sql.review_rated):
+        session.run(statement, after_id=after_id)
     while True:
         queues = set(session.column(_sql.queues_to_review))
         while queues:
@@ -65,6 +67,16 @@ def claim(
     now = time.monotonic()
     lease = Lease(its_queue, token, WakeSource.TIMER, False, now, session.now / MICROSECONDS - now)
     return Run(job, lease, session.now)
+
+
+def coming_times(session: Session, after_id: int) -> list[int]:
+    """When a job is next due, when one next expires, and when a key next has a permit."""
+    return [each for each in session.column(_sql.coming_times, after_id=after_id) if each]
+
+
+def move_back(session: Session, after_id: int, length: int) -> None:
+    for statement in (_sql.move_jobs, _sql.move_history, _sql.move_attempts, _sql.move_permits):
+        session.run(statement, after_id=after_id, length=length)
 
 
 def _claimed(row: Row) -> Claimed:

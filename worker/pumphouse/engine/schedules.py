@@ -151,7 +151,7 @@ def _fire(session: Session, schedule: Schedule, due: datetime, last_job: int | N
     insert_set, next_tick = schedule.jobs(owed.ticks), _next_tick(schedule, owed.until)
     log = ticks.Log(session, schedule.name)
     log.add_skips(owed.missed, "missed")
-    if _would_overlap(session, schedule, last_job):
+    if would_overlap(session, schedule, last_job):
         log.add_skips(owed.ticks, "overlap")
     elif owed.ticks:
         log.add_jobs(owed.ticks, ids := session.enqueue(insert_set))
@@ -159,7 +159,7 @@ def _fire(session: Session, schedule: Schedule, due: datetime, last_job: int | N
     return next_tick
 
 
-def _would_overlap(session: Session, schedule: Schedule, last_job: int | None) -> bool:
+def would_overlap(session: Session, schedule: Schedule, last_job: int | None) -> bool:
     return schedule.overlap == "skip" and bool(search.live_ids.within(session, [last_job or 0]))
 
 
@@ -169,7 +169,7 @@ def run_now(session: Session, name: str, by: str) -> int:
     if not (rows := session.run(_sql.lock, name=name)):
         raise not_found(name)
     [(text, _, last_job)] = rows
-    if _would_overlap(session, schedule := decode(text), last_job):
+    if would_overlap(session, schedule := decode(text), last_job):
         raise InvalidInput(
             f'The schedule "{name}" allows no overlap, and its job {last_job} has not ended:'
             " wait for that job, or cancel it."

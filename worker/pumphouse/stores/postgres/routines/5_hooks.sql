@@ -9,7 +9,7 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp {planner_settings} AS $$
 DECLARE
     ended record;
     hook {schema}.handler;
-    now bigint;
+    now bigint := NEW.finished_at;
 BEGIN
     SELECT {shared_query hook_kind} AS hook_kind, on_failure, on_parent_failure, linked, tracestate,
         tags
@@ -21,7 +21,6 @@ BEGIN
 
     SELECT * INTO hook FROM {schema}.handler WHERE kind = ended.hook_kind;
     hook.queue := coalesce(hook.queue, NEW.queue);
-    now := {schema}.clock();
     NEW.hook_id := {schema}.next_job_id(now);
     INSERT INTO {schema}.job (
         id, run_at, created_at, precedence, state, linked, queue, kind, args, traceparent,

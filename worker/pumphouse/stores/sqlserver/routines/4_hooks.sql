@@ -17,7 +17,7 @@ BEGIN
     WHERE i.state <> {succeeded};
     DELETE FROM @ended WHERE COALESCE(hook_kind, on_failure, on_parent_failure) IS NULL;
 
-    DECLARE @id bigint, @hook_id bigint, @hook_kind nvarchar(256), @now bigint = {clock};
+    DECLARE @id bigint, @hook_id bigint, @hook_kind nvarchar(256);
     SELECT @id = MIN(id) FROM @ended;
     WHILE @id IS NOT NULL
     BEGIN
@@ -29,8 +29,8 @@ BEGIN
                 id, run_at, created_at, precedence, state, linked, queue, kind, args, traceparent,
                 tracestate, tags, on_failure
             )
-            SELECT @hook_id, @now, @now, ISNULL(hook.precedence, 0), {ready}, j.linked,
-                ISNULL(hook.queue, j.queue), @hook_kind,
+            SELECT @hook_id, h.finished_at, h.finished_at, ISNULL(hook.precedence, 0), {ready},
+                j.linked, ISNULL(hook.queue, j.queue), @hook_kind,
                 CONCAT(
                     CAST(N'{"id":' AS nvarchar(max)), @id,
                     N',"kind":"', STRING_ESCAPE(j.kind, 'json') COLLATE DATABASE_DEFAULT,
