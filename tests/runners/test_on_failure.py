@@ -41,6 +41,7 @@ def test_every_ending_on_a_worker_wakes_the_hooks_queue_once(client, start_worke
     kinds = ("raises", "fails", "undecodable", "times out", "kills its child")
     failed = [client.enqueue(kind, "text") for kind in kinds]
     client.enqueue("succeeds")
+    expired = client.enqueue("succeeds", delay=3600, expires=0.05)
     running, queued = client.enqueue("hangs"), client.enqueue("hangs", delay=3600)
     worker.wait_until(lambda: client.get(running).state == "running")
 
@@ -48,7 +49,7 @@ def test_every_ending_on_a_worker_wakes_the_hooks_queue_once(client, start_worke
     client.cancel(queued)
 
     expected = [(each, "failed") for each in failed]
-    expected += [(each, "cancelled") for each in (running, queued)]
+    expected += [(each, "cancelled") for each in (expired, running, queued)]
     assert hooks_by_job(client, tmp_path) == Counter(expected)
 
 
