@@ -3,13 +3,14 @@
 import asyncio
 import itertools
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
 from pumphouse import NewJob
 from tests.conformance.marks import one_client, only_on
 from tests.conformance.test_tags import tag_rows
-from tests.support.store_access import sql, states
+from tests.support.store_access import sql, states, waits_for_a_lock
 from tests.support.waiting import eventually
 
 pytestmark = one_client
@@ -127,6 +128,25 @@ async def test_earlier_run_time_wakes_a_worker_of_the_jobs_own_queue(client, wor
 
     await eventually(lambda: len(workers.started) == 2)
     assert (await client.wait(job_id, 30)).result == 2
+
+
+@only_on("postgres")
+async def test_job_that_transactions_hand_to_each_other_still_runs(client, store, workers, connect):
+    holder, waiter = connect(), connect()
+    job_id = await client.enqueue("echo", 1, **REPLACE)
+    sql(store, "UPDATE {schema}.job SET run_at = run_at - 1000000")
+    client.blocking.enqueue("echo", 2, connection=holder, **REPLACE)
+    await workers.start()
+    await eventually(client.blocking.workers)
+    replace = partial(client.blocking.enqueue, "echo", 3, connection=waiter, **REPLACE)
+    waiting = asyncio.create_task(asyncio.to_thread(replace))
+    await eventually(lambda: waits_for_a_lock(store))
+
+    holder.commit()
+    newer = await waiting
+    waiter.commit()
+
+    assert [(await client.wait(each, 30)).result for each in (job_id, newer)] == [2, 3]
 
 
 @only_on("postgres")

@@ -68,6 +68,8 @@ def test_cluster_and_model_have_the_same_defaults(tenant):
         ({"queues": [{"name": "a", "burst": 2}]}, "needs a rate"),
         ({"queues": [{"name": "a", "retain": "1 week"}]}, "duration with a unit"),
         ({"schedules": [SCHEDULE | {"catchUp": "one"}]}, '"All", "None", "One"'),
+        ({"schedules": [SCHEDULE | {"every": "5m"}]}, "exactly one of cron and every"),
+        ({"schedules": [SCHEDULE | {"tags": {"customer": 42}}]}, "must be of type string"),
         ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "must not exceed"),
         ({"autoscaling": {"maxReplicas": 2}, "handler": PYTHON}, "list the queues"),
         ({"telemetry": {"otlpEndpoint": "collector:4318"}}, "http://collector:4318"),

@@ -7,6 +7,7 @@ import yaml
 
 from pumphouse.errors import ConfigurationError
 from pumphouse.spec import from_pump_json, load_file, to_pump_json
+from pumphouse.spec.declarations import declarations_of
 
 HEADER = "apiVersion: pumphouse.dev/v1alpha1\nkind: WorkerGroup\nmetadata: {name: mail}\n"
 GROUP = HEADER + "spec:\n  handler: {http: {port: 8080, path: /jobs}}\n"
@@ -78,6 +79,8 @@ def test_json_may_have_tabs_and_escaped_emoji(load):
         (GROUP + "  queues: [{name: a, rate: 5/week}]", "spec.queues[0].rate '5/week'"),
         (GROUP + "  concurrency: '5'", "it must be a whole number from 1 to 10000, without quotes"),
         (GROUP + "  concurrency: 1.5", "spec.concurrency is 1.5: it must be a whole number"),
+        (GROUP + "  schedules: [{name: a, kind: k}]", "[0] needs exactly one of cron and every"),
+        (GROUP + "  schedules: [{name: a, kind: k, every: 1s, tags: {b: 4}}]", "[0].tags.b is 4"),
         (GROUP + "  lease: 10ms", "spec.lease is '10ms': it must be at least 1s."),
         (GROUP + "  lease: 5 seconds", "spec.lease '5 seconds' is not a duration"),
         (GROUP + "  store: {migrate: 'false'}", "it must be true or false, without quotes."),
@@ -143,3 +146,13 @@ def test_pump_ignores_fields_of_a_newer_operator(load):
     newer = json.loads(to_pump_json(group))
     newer["spec"]["novelty"] = newer["spec"]["queues"][0]["novelty"] = True
     assert from_pump_json(json.dumps(newer)) == group
+
+
+def test_interval_and_options_of_a_schedule_reach_the_pump(load):
+    entry = "{name: a, kind: k, every: 5m, expires: 90s, onFailure: alert, tags: {team: b}}"
+    group = from_pump_json(to_pump_json(load(f"{GROUP}  schedules: [{entry}]")))
+
+    [found] = declarations_of(group).schedules
+
+    assert (found.cron, found.every, found.expires) == (None, 300, 90)
+    assert (found.on_failure, found.tags) == ("alert", {"team": "b"})

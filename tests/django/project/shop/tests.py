@@ -37,6 +37,14 @@ class Jobs:
             jobs.ship.enqueue(2)
         self.sandbox.assert_enqueued(jobs.ship, 2)
 
+    def test_enqueue_hooks_tag_jobs_and_tasks(self):
+        app.on_enqueue.append(lambda job: job.tags.update(language=translation.get_language()))
+        self.addCleanup(app.on_enqueue.clear)
+        with translation.override("de"):
+            jobs.ship.enqueue(1)
+            tasks.add.enqueue(1, 2)
+        self.assertEqual([job.tags for job in self.sandbox.enqueued()], [{"language": "de"}] * 2)
+
     def test_request_that_fails_leaves_no_job(self):
         self.client.raise_request_exception = False
         with self.assertLogs("django.request"):

@@ -17,18 +17,16 @@ _OTHER_DEFAULTS = _other_options(CheckedOptions("", "", 0, 0))
 
 def add_job_values(insert_set: InsertSet) -> Values | None:
     """None unless the set is one job, with only the options that `add_job` takes."""
-    if len(insert_set.args) > 1 or not (plain := _plain_values(insert_set.options[0])):
+    if len(insert_set.args) > 1 or _other_options(insert_set.options[0]) != _OTHER_DEFAULTS:
         return None
     trace = insert_set.traceparent.encode() if insert_set.traceparent else None
     linked = b"1" if insert_set.linked else b"0"
-    return (insert_set.args[0], trace, linked, *plain)
+    return (insert_set.args[0], trace, linked, *_plain_values(insert_set.options[0]))
 
 
 @lru_cache(maxsize=256)
-def _plain_values(options: Options) -> Values | None:
-    """The arguments of `add_job` that follow the args and the trace, if it takes these options."""
-    if _other_options(options) != _OTHER_DEFAULTS:
-        return None
+def _plain_values(options: Options) -> Values:
+    """The arguments of `add_job` that follow the args and the trace."""
     kind, queue, priority, *rest = (getattr(options, name) for name in _PLAIN_OPTIONS)
     return as_text((kind, queue, -priority, *rest))
 

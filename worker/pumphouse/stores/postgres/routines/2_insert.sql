@@ -45,18 +45,34 @@ END $$;
 
 -- name: replace_job
 -- Gives the job that waits under the coalesce key the new args, run time, expiry and tags. Returns
--- its id, or NULL if a claim took it first. A job that was due and still is keeps its place, or a
+-- its id, or NULL if it takes no more. A job that was due and still is keeps its place, or a
 -- stream of replacements would hold it at the back of its queue.
 CREATE OR REPLACE FUNCTION {schema}.replace_job_v{version}(
     o {schema}.options_v{version}, new_args text, now bigint, due bigint
 ) RETURNS bigint LANGUAGE plpgsql {planner_settings} AS $$
 DECLARE
     waiting record;
+    is_contended boolean;
 BEGIN
-    SELECT id, queue, tags, ordering_key, concurrency_key INTO waiting FROM {schema}.job
+    PERFORM FROM {schema}.job
+    WHERE kind = o.kind AND coalesce_key = o.coalesce_key AND claimed_at IS NULL
+    FOR NO KEY UPDATE SKIP LOCKED;
+    is_contended := NOT FOUND;
+    SELECT id, queue, run_at, tags, ordering_key, concurrency_key INTO waiting FROM {schema}.job
     WHERE kind = o.kind AND coalesce_key = o.coalesce_key AND claimed_at IS NULL
     FOR NO KEY UPDATE;
     IF NOT FOUND THEN RETURN NULL; END IF;
+    -- Replacements that queue up for the row leave claims no gap to take it in. So if workers are
+    -- running, and it has been due for a while with no job ahead of it, it stops absorbing.
+    UPDATE {schema}.job SET claimed_at = now
+    WHERE id = waiting.id AND is_contended AND due <= now AND waiting.run_at < now - 100000
+      AND waiting.id = (
+        SELECT id FROM {schema}.job WHERE state = {ready} AND queue = waiting.queue
+        ORDER BY precedence, run_at, id LIMIT 1
+      ) AND (
+        SELECT 1 FROM {schema}.worker WHERE seen_at > now - 60000000 ORDER BY name LIMIT 1
+      ) = 1;
+    IF FOUND THEN RETURN NULL; END IF;
     UPDATE {schema}.job SET args = new_args, tags = o.tags, delay = o.delay,
         expires_at = coalesce(o.expires_at, now + o.expires),
         run_at = CASE WHEN due > now THEN due ELSE least(run_at, due) END,
@@ -95,25 +111,27 @@ BEGIN
     IF other <> new_id THEN RETURN other; END IF;
 
     LOOP
-        INSERT INTO {schema}.job (
-            id, run_at, created_at, precedence, state, linked, kind, args, traceparent, {options}
-        ) VALUES (
-            new_id, due, now, -o.priority,
-            {schema}.first_state(
-                o.ordering_key IS NOT NULL OR o.parents IS NOT NULL, due > now, o.concurrency_key
-            ),
-            is_linked::int, o.kind, new_args, trace, {option_values o}
-        )
-        ON CONFLICT (kind, coalesce_key) WHERE coalesce_key IS NOT NULL AND claimed_at IS NULL
-        DO NOTHING;
-        EXIT WHEN FOUND;
-        -- The lock keeps claims off the other job until this transaction has ended.
-        IF o.on_duplicate IS DISTINCT FROM 'replace' THEN
+        other := CASE o.on_duplicate
+            WHEN 'replace' THEN {schema}.replace_job_v{version}(o, new_args, now, due)
+        END;
+        IF other IS NULL THEN
+            INSERT INTO {schema}.job (
+                id, run_at, created_at, precedence, state, linked, kind, args, traceparent, {options}
+            ) VALUES (
+                new_id, due, now, -o.priority,
+                {schema}.first_state(
+                    o.ordering_key IS NOT NULL OR o.parents IS NOT NULL, due > now, o.concurrency_key
+                ),
+                is_linked::int, o.kind, new_args, trace, {option_values o}
+            )
+            ON CONFLICT (kind, coalesce_key) WHERE coalesce_key IS NOT NULL AND claimed_at IS NULL
+            DO NOTHING;
+            EXIT WHEN FOUND;
+            CONTINUE WHEN o.on_duplicate = 'replace';
+            -- The lock keeps claims off the other job until this transaction has ended.
             SELECT id INTO other FROM {schema}.job
             WHERE kind = o.kind AND coalesce_key = o.coalesce_key AND claimed_at IS NULL
             FOR KEY SHARE;
-        ELSE
-            other := {schema}.replace_job_v{version}(o, new_args, now, due);
         END IF;
         IF other IS NOT NULL THEN
             UPDATE {schema}.inbox SET job_id = other
