@@ -301,11 +301,13 @@ async def _child_channels() -> None:
     children = [spawn.Process(target=_echo, args=(end,)) for end in (child_socket, child_pipe)]
     for child in children:
         child.start()
-    channel = WorkerChannel(*await asyncio.open_connection(sock=our_end))
+    replies: asyncio.Queue[object] = asyncio.Queue()
+    channel = WorkerChannel(replies.put_nowait)
+    await channel.open(our_end)
 
     async def ours() -> None:
         channel.send(message)
-        await channel.receive()
+        await replies.get()
 
     def library() -> None:
         pipe.send(message)

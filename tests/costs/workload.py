@@ -13,6 +13,7 @@ from pumphouse.engine import (
     demand,
     dependencies,
     diagnosis,
+    emptiness,
     expiry,
     filtering,
     ids,
@@ -66,6 +67,7 @@ BOUNDS = [
     (demand, "COUNT_LIMIT", 10),
     (demand, "_RECENT", 10),
     (diagnosis, "SAMPLE", 10),
+    (emptiness, "_SAMPLE", 10),
     (filtering, "_FIRST_BUDGET", 10),
     (filtering, "_MOST_REVIEWS", 10),
     (dependencies, "_CHILDREN", 4),
@@ -523,6 +525,7 @@ async def read_what_the_dashboard_and_the_operator_do(client, pump):
     client.delete(job)
     client.queues(count_limit=10)
     inspector.demand((*QUEUES, "unserved"), "owner")
+    emptiness.is_empty(client.store, list(QUEUES), ["kind"])
     inspector.waiting_kinds("busy")
     inspector.long_runs(0)
     inspector.declaration_conflicts()

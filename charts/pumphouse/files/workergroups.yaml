@@ -131,6 +131,20 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^([^\s:/]+:[^\s:/]+)$')
                           message: must be MODULE:APP, such as tasks:app
+                      maxJobsPerChild:
+                        description: A process=True handler's child process is replaced after this many
+                          jobs.
+                        type: integer
+                        minimum: 1
+                        maximum: 2147483647
+                      maxChildMemory:
+                        description: A child process that a job leaves larger than this, such as 500Mi,
+                          is replaced.
+                        type: string
+                        maxLength: 16
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([1-9][0-9]{0,5}(\.[0-9]{1,3})?(Mi|Gi|G)B?|[1-9][0-9]{1,5}MB?|[1-9][0-9]{7,14})$')
+                          message: must be a size, such as 500Mi or 2Gi
               store:
                 description: The database that holds the jobs.
                 type: object

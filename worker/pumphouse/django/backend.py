@@ -24,6 +24,7 @@ from pumphouse.model import payloads
 from pumphouse.model.failure import Failure
 from pumphouse.model.jobs import JobOptions
 from pumphouse.runners.failures import describe, disarmed, failure, outline
+from pumphouse.telemetry.current_job import RUN
 from pumphouse.util.threads import running_loop
 
 _backends, _exceptions, _signals = (
@@ -39,6 +40,7 @@ _DEFAULTS: dict[str, Any] = {
     "retry_delay": None,
     "on_failure": None,
 }
+_HANDLER_OPTIONS = ("process", "grace")
 _PAYLOAD_TYPES = {"args": list, "kwargs": dict, "backend": str}
 
 _tasks: dict[str, Any] = {}
@@ -59,6 +61,7 @@ def register(task: Any) -> None:
                 queue=task.queue_name,
                 max_attempts=options["max_attempts"] or 1,
                 on_failure=options["on_failure"],
+                **getattr(task.get_backend(), "handler_options", {}),
             )(run)
 
 
@@ -67,12 +70,17 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
-        if unknown := self.options.keys() - _DEFAULTS.keys():
+        known = [*_DEFAULTS, *_HANDLER_OPTIONS]
+        if unknown := self.options.keys() - known:
             raise ConfigurationError(
                 f"The OPTIONS of the task backend {alias!r} have no {min(unknown)!r}:"
-                f" they take {', '.join(_DEFAULTS)}."
+                f" they take {', '.join(known)}."
             )
-        self.job_options: JobOptions = _DEFAULTS | self.options
+        options: Any = _DEFAULTS | self.options
+        self.handler_options = {
+            name: options.pop(name) for name in _HANDLER_OPTIONS & options.keys()
+        }
+        self.job_options: JobOptions = options
 
     def validate_task(self, task: Any) -> None:
         """Django calls this for each task that is defined, which is how a worker learns of them."""
@@ -195,11 +203,15 @@ def _run(job: Job[Any]) -> Any:
         with TransactionCheck():
             value = _storable(_call(result)())
     except BaseException as error:
+        if isinstance(error, asyncio.CancelledError) and job.cancelled:
+            raise  # The worker stopped the task, and it decides what becomes of the job.
         _finish(job, result, None, error)
         if isinstance(error, Exception | SystemExit):
             raise
         raise disarmed(error) from None
-    _finish(job, result, value, None)
+    # A task that swallows its JobTimeout is still recorded as stopped.
+    if not ((run := RUN.get()) and run.saw_cancelled):
+        _finish(job, result, value, None)
     return value
 
 

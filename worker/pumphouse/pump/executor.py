@@ -54,10 +54,13 @@ class Executor:
         instruments: Instruments,
         report: Callable[[Run, Outcome], None],
         on_freed: Callable[[], None],
+        batch_slots: int = 0,
     ) -> None:
         """`on_freed` is called for the first slot to come free since `freed` was last zero."""
         self.busy: set[Run] = set()
         self.freed = 0
+        self._batched: set[Run] = set()  # Of these, `batch_slots` take none of the usual slots.
+        self._batch_slots = batch_slots
         # During a trial, this sees each failed attempt's outcome first, and may change it.
         self.on_failure: Callable[[Run, Outcome, BaseException | None], None] | None = None
         self.failure_log = FailureLog()
@@ -247,9 +250,26 @@ class Executor:
     def free_slot(self, run: Run) -> None:
         if run in self.busy:
             self.busy.remove(run)
+            if self._batched and run in self._batched:
+                self._batched.remove(run)
+                if len(self._batched) < self._batch_slots:
+                    return
             self.freed += 1
             if self.freed == 1:
                 self._on_freed()
+
+    def on_batched(self, run: Run) -> None:
+        """Move the run to a slot that is kept for batches, if one is free."""
+        if run in self.busy and run not in self._batched:
+            self._batched.add(run)
+            if len(self._batched) <= self._batch_slots:
+                self.freed += 1
+                if self.freed == 1:
+                    self._on_freed()
+
+    @property
+    def slots_in_use(self) -> int:
+        return len(self.busy) - min(len(self._batched), self._batch_slots)
 
     def _observe(self, run: Run, outcome: Outcome, error: BaseException | None) -> None:
         if self.on_failure:

@@ -10,6 +10,7 @@ from collections import Counter
 
 from pumphouse.model.attempts import Outcome, Run
 from pumphouse.runners.failures import outline
+from pumphouse.telemetry import logs
 
 log = logging.getLogger("pumphouse.jobs")
 
@@ -20,6 +21,8 @@ class FailureLog:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # A summary belongs to no job.
+        # An error's message may quote the args, so it is kept out of a log that is collected.
+        self._shows_errors = logs.is_read_by_a_person()
         self._counts: Counter[tuple[str, str]] = Counter()  # The key is a kind and how it failed.
 
     def add(self, run: Run, outcome: Outcome, error: BaseException | None) -> None:
@@ -29,10 +32,10 @@ class FailureLog:
         key = job.kind, outcome.verdict.value if error is None else type(error).__name__
         self._counts[key] += 1
         if self._counts[key] <= LINES_A_SECOND:
-            told = outcome.error if error is None else outline(error)
+            told = outcome.error if error is None or self._shows_errors else outline(error)
             log.warning(
                 "Job %d (%s) failed on attempt %d: %s\n`pumphouse jobs show %d` has the details.",
-                *(job.id, job.kind, job.attempt, told, job.id),
+                *(job.id, job.kind, job.attempt, told and told.rstrip(), job.id),
                 extra={"job_id": job.id, "traceparent": run.traceparent},
             )
 

@@ -120,6 +120,7 @@ class Pump:
             self.instruments,
             self.completer.add,
             self.dispatcher.on_slot_freed,
+            settings.batch_slots,
         )
         self.isolation = Isolation(
             store, settings.lease, self.executor, self.held, self.state, on_error
@@ -192,7 +193,7 @@ class Pump:
             owners=list(self.digests),
             queues=list(self.settings.queues),
             kinds=self._kinds,
-            concurrency=self.concurrency,
+            concurrency=self.concurrency + self.settings.batch_slots,
             running=len(self.executor.busy),
             poll_interval=self.settings.poll_interval,
             state=self.state.current,
@@ -212,7 +213,10 @@ class Pump:
 
     @property
     def has_free_slot(self) -> bool:
-        return len(self.executor.busy) < self.concurrency
+        return self.executor.slots_in_use < self.concurrency
+
+    def on_batched(self, run: Run) -> None:
+        self.executor.on_batched(run)
 
     def hold(self, state: PumpState) -> None:
         self.state.enter(state)

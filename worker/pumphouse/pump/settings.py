@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from pumphouse.app import App
 from pumphouse.errors import ConfigurationError
 from pumphouse.model import validation
 from pumphouse.model.sizes import parse_size
@@ -10,6 +11,7 @@ from pumphouse.model.trials.record import Revision
 from pumphouse.runners.process.messages import ChildLimits
 
 MAX_QUEUES = 1_000
+DEFAULT_CONCURRENCY = 20
 
 
 class Settings(NamedTuple):
@@ -21,6 +23,12 @@ class Settings(NamedTuple):
     drain_timeout: float
     migrate: bool
     revision: Revision | None = None
+    batch_slots: int = 0  # Only jobs in batches may use these, which are beyond `concurrency`.
+
+
+def batch_slots_for(app: App) -> int:
+    """Room for one batch to gather while another runs, for each batch handler."""
+    return sum(2 * each.batching.max_size for each in app.handlers.values() if each.batching)
 
 
 def child_limits(jobs: int | None, memory: int | str | None) -> ChildLimits:

@@ -21,7 +21,14 @@ from pumphouse.pump import stragglers
 from pumphouse.pump.executor import GRACE
 from pumphouse.pump.instruments import Instruments, guarded
 from pumphouse.pump.pump import Pump
-from pumphouse.pump.settings import Settings, child_limits, weights
+from pumphouse.pump.settings import (
+    DEFAULT_CONCURRENCY,
+    Settings,
+    batch_slots_for,
+    child_limits,
+    weights,
+)
+from pumphouse.pump.until_empty import wait_until_empty
 from pumphouse.pump.watchdog import Watchdog
 from pumphouse.runners.base import Host, Runner
 from pumphouse.runners.process.pool import ProcessPool
@@ -56,7 +63,7 @@ class Worker:
         *,
         queues: Iterable[str] | Mapping[str, int] | None = None,
         dispatch: Literal["weighted", "strict"] = "weighted",
-        concurrency: int = 20,
+        concurrency: int | None = None,
         poll_interval: Duration = 1.0,
         lease: Duration = 30.0,
         drain_timeout: Duration = 25.0,
@@ -91,6 +98,8 @@ class Worker:
         )
         if dispatch not in ("weighted", "strict"):
             raise ConfigurationError(f"dispatch {dispatch!r} is unknown: use weighted or strict.")
+        batch_slots = batch_slots_for(app) if concurrency is None and isinstance(app, App) else 0
+        concurrency = DEFAULT_CONCURRENCY if concurrency is None else concurrency
         self.settings = Settings(
             queues=weights(self._runner.queues if queues is None else queues),
             strict=dispatch == "strict",
@@ -100,6 +109,7 @@ class Worker:
             drain_timeout=seconds(drain_timeout, "drain_timeout"),
             migrate=migrate,
             revision=revision,
+            batch_slots=batch_slots,
         )
         if self.settings.lease < 0.3:
             raise ConfigurationError(f"lease {lease!r} is too short to renew: give 0.3 s or more.")
@@ -223,6 +233,10 @@ class Worker:
             self.pump.state.enter(PumpState.FAILED)
             if recycle := self._recycle:
                 self._begin_drain().add_done_callback(lambda _: recycle())
+
+    async def until_empty(self) -> None:
+        """Wait until no job of the worker's queues is due or running, here or on any worker."""
+        await wait_until_empty(self.pump)
 
     # Stopping
 

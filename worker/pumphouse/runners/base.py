@@ -28,6 +28,9 @@ class Host(Protocol):
     @property
     def has_free_slot(self) -> bool: ...
 
+    def on_batched(self, run: Run) -> None:
+        """The run has joined a batch, so it may no longer need one of the usual slots."""
+
     def hold(self, state: PumpState) -> None:
         """Claim nothing, and report not ready, until `resume`. The application is down."""
 

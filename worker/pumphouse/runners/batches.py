@@ -67,6 +67,7 @@ class Batcher:
         self.on_the_way.discard(run)
         batch = self._gathering = self._gathering or _Batch(now + self._batching.max_wait)
         batch.members[run] = job, (ended := self._loop.create_future())
+        self._host.on_batched(run)
         run.timed_from = batch.start_by  # The wait for a batch does not count towards a timeout.
         if len(batch.members) == self._batching.max_size:
             self._start(batch)

@@ -29,10 +29,17 @@ from pumphouse.runners.failures import (
     failure,
     stop_error,
 )
-from pumphouse.runners.middleware import Call, Plain, is_async, is_bare_generator, wrap_handler
+from pumphouse.runners.middleware import (
+    Call,
+    Plain,
+    is_async,
+    is_bare_generator,
+    uses_loop,
+    wrap_handler,
+)
 from pumphouse.runners.sentinel.watch import Sentinel
 from pumphouse.telemetry.current_job import RUN
-from pumphouse.util.threads import BlockingCall, DaemonThreadPool
+from pumphouse.util.threads import BlockingCall, DaemonThreadPool, running_loop
 
 
 class ThreadRunner(Protocol):
@@ -51,6 +58,7 @@ class _PreparedHandler(msgspec.Struct):
     max_attempts: int
     timeout: float | None
     batcher: Batcher | None
+    needs_loop: bool
 
 
 class PythonRunner:
@@ -152,6 +160,10 @@ class PythonRunner:
                 run.watch.end()
         return encoded_result(result)
 
+    def needs_no_loop(self, kind: str) -> bool:
+        """Whether `run` may be stepped with no loop running. It then calls the handler at once."""
+        return (prepared := self._prepared.get(kind)) is not None and not prepared.needs_loop
+
     def _job_of(self, run: Run, prepared: _PreparedHandler) -> Job[Any]:
         claimed = run.job
         try:
@@ -192,6 +204,7 @@ class PythonRunner:
             handler.policy.max_attempts,
             handler.policy.timeout,
             batcher,
+            is_async(function) or any(map(uses_loop, app.middleware)),
         )
 
     def _copy_context(self) -> Context:
@@ -251,6 +264,11 @@ class PythonRunner:
         return prepared
 
     async def _on_thread(self, function: Plain, job: Job[Any]) -> Any:
+        if self._call_plain and not running_loop():
+            if (result := _call_plain(function, job)) is None or not inspect.isawaitable(result):
+                return result
+            await asyncio.sleep(0)  # This asks whoever steps the run for a loop.
+            return await result
         if self._untimed_sentinel and (run := RUN.get()) and not run.watch:
             run.watch = self._untimed_sentinel.watch(run)
         return await self._on_unwatched_thread(function, job)

@@ -235,6 +235,22 @@ class PythonHandler(_Model, frozen=True):
         _matching(r"[^\s:/]+:[^\s:/]+", 512, "MODULE:APP, such as tasks:app"),
         _doc("The pumphouse.App, as MODULE:APP, found from the container's working directory."),
     ]
+    max_jobs_per_child: Annotated[
+        Count | None,
+        _doc("A process=True handler's child process is replaced after this many jobs."),
+    ] = None
+    max_child_memory: Annotated[
+        Annotated[
+            str,
+            _matching(
+                r"[1-9][0-9]{0,5}(\.[0-9]{1,3})?(Mi|Gi|G)B?|[1-9][0-9]{1,5}MB?|[1-9][0-9]{7,14}",
+                16,
+                "a size, such as 500Mi or 2Gi",
+            ),
+        ]
+        | None,
+        _doc("A child process that a job leaves larger than this, such as 500Mi, is replaced."),
+    ] = None
 
 
 class Handler(_Model, frozen=True):

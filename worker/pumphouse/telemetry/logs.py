@@ -6,6 +6,7 @@ import math
 import os
 import re
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from pumphouse.errors import ConfigurationError
@@ -19,8 +20,7 @@ _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "tra
 
 def configure() -> None:
     """Log to standard error, unless the application has already set logging up."""
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ or "PUMPHOUSE_POD_NAME" in os.environ
-    form = _choice("PUMPHOUSE_LOG_FORMAT", ("json", "text"), "json" if in_pod else "text")
+    form = _choice("PUMPHOUSE_LOG_FORMAT", ("json", "text"), "json" if _in_pod() else "text")
     level = _choice("PUMPHOUSE_LOG_LEVEL", _LEVELS, "info").upper()
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if form == "json" else TextFormatter())
@@ -29,6 +29,17 @@ def configure() -> None:
     for name in ("pumphouse", "pumphouse_operator"):
         logging.getLogger(name).setLevel(level)
     logging.captureWarnings(True)
+
+
+def _in_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ or "PUMPHOUSE_POD_NAME" in os.environ
+
+
+def is_read_by_a_person() -> bool:
+    """Whether the log goes to a terminal. A pod's is collected, even if it has one."""
+    with suppress(AttributeError, ValueError):  # Standard error may be missing or closed.
+        return not _in_pod() and sys.stderr.isatty()
+    return False
 
 
 def _choice(variable: str, choices: tuple[str, ...], default: str) -> str:

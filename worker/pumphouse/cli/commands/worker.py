@@ -54,7 +54,10 @@ def worker(
         ),
     ] = None,
     concurrency: Annotated[
-        int | None, typer.Option(metavar="N", help="Jobs that run at once. By default 20.")
+        int | None,
+        typer.Option(
+            metavar="N", help="Jobs that run at once. By default 20, and room for batches."
+        ),
     ] = None,
     poll_interval: Annotated[
         str | None,
@@ -66,6 +69,16 @@ def worker(
     drain_timeout: Annotated[
         str | None, option("DURATION", "How long jobs may finish after SIGTERM. By default 25s.")
     ] = None,
+    max_jobs_per_child: Annotated[
+        int | None, typer.Option(metavar="N", help="Replace a child process after this many jobs.")
+    ] = None,
+    max_child_memory: Annotated[
+        str | None,
+        option("SIZE", "Replace a child process that a job leaves larger, as in 500MiB."),
+    ] = None,
+    until_empty: Annotated[
+        bool, typer.Option("--until-empty", help="Exit once no job is due or running.")
+    ] = False,
     no_migrate: Annotated[
         bool, typer.Option("--no-migrate", help="Leave migrations to `pumphouse migrate`.")
     ] = False,
@@ -88,6 +101,8 @@ def worker(
 
     if app and http:
         raise ConfigurationError("MODULE:APP and --http are both given: give one of them.")
+    if until_empty and reload:
+        raise ConfigurationError("--until-empty and --reload are both given: give one of them.")
     given = {
         "queues": _weights(queues) if queues else None,
         "dispatch": dispatch and dispatch.value,
@@ -95,6 +110,8 @@ def worker(
         "poll_interval": options.duration(poll_interval, "--poll-interval"),
         "lease": options.duration(lease, "--lease"),
         "drain_timeout": options.duration(drain_timeout, "--drain-timeout"),
+        "max_jobs_per_child": max_jobs_per_child,
+        "max_child_memory": max_child_memory,
         "migrate": False if no_migrate else None,
     }
 
@@ -111,6 +128,7 @@ def worker(
             listen_url=listen_url,
             settings={name: value for name, value in given.items() if value is not None},
             api_port=api_port,
+            until_empty=until_empty,
         )
 
     watched = [".", *([file] if file else [])] if reload else []

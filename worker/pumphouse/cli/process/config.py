@@ -29,6 +29,7 @@ class Plan:
     listen_url: str | None
     settings: dict[str, Any]  # These are keyword arguments for Worker.
     api_port: int | None
+    until_empty: bool = False
 
     @property
     def enqueue_port(self) -> int | None:
@@ -64,6 +65,7 @@ class Plan:
 
         spec, handlers = self.group.spec, app.handlers if app else {}
         queues_by_kind = {kind: each.defaults["queue"] for kind, each in handlers.items()}
+        python = spec.handler.python
         revision = os.environ.get("PUMPHOUSE_REVISION") if self.in_pod else None
         return {
             "queues": {queue.name: queue.weight for queue in spec.queues} or None,
@@ -72,6 +74,8 @@ class Plan:
             "poll_interval": float(spec.poll_interval),
             "lease": float(spec.lease),
             "drain_timeout": float(spec.drain_timeout),
+            "max_jobs_per_child": python and python.max_jobs_per_child,
+            "max_child_memory": python and python.max_child_memory,
             "migrate": spec.store.migrate,
             "declarations": declarations_of(self.group, queues_by_kind),
             "revision": Revision(self.group.owner, revision, spec.trial) if revision else None,

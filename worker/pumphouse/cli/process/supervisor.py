@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,6 +17,7 @@ from pumphouse.cli.process.config import Plan
 from pumphouse.cli.process.signals import SignalHandler, run_loop
 from pumphouse.client.async_client import AsyncClient
 from pumphouse.errors import ConfigurationError, PumphouseError
+from pumphouse.model.workers import PumpState
 from pumphouse.pump.worker import STOPPING_SECONDS, Worker
 from pumphouse.telemetry import environment, logs, setup
 from pumphouse.telemetry.last_scrape import Scrapers
@@ -61,6 +62,7 @@ def run(
 class _Process:
     _client: AsyncClient
     _worker: Worker
+    _until_empty: bool
 
     def __init__(self, signals: SignalHandler) -> None:
         self._signals = signals
@@ -74,7 +76,7 @@ class _Process:
         self._leave_by = 0.0
 
     def run(self, plan: Plan, status_port: int | None) -> None:
-        handlers = plan.handlers()
+        handlers, self._until_empty = plan.handlers(), plan.until_empty
         self._signals.reclaim_signals()
         # This follows the import, since an application may set up logging and tracing itself.
         logs.configure()
@@ -151,6 +153,8 @@ class _Process:
         if self._started:
             queues = ", ".join(worker.settings.queues)
             log.info("Serving %s, %d jobs at a time.", queues, worker.settings.concurrency)
+            if self._until_empty:
+                worker.pump.tasks.run_once("until empty", self._stop_when_empty())
             await self._wake.wait()
             await worker.drain()
         log.info("Drained.")
@@ -158,6 +162,14 @@ class _Process:
         while not self._stopping:
             self._wake.clear()
             await self._wake.wait()
+
+    async def _stop_when_empty(self) -> None:
+        with suppress(PumphouseError):  # A pump that has failed restarts the process.
+            await self._worker.until_empty()
+            # A drain has another cause, such as a restart for a handler that will not stop.
+            if PumpState.DRAINING not in self._worker.pump.state:
+                log.info("No job is due or running.")
+                self._stop()
 
     def _on_drain_requested(self) -> None:
         self._wake.set()

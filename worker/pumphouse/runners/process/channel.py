@@ -8,33 +8,44 @@ import asyncio
 import pickle
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from pumphouse.util.threads import resolve
 
 _LENGTH_BYTES = 4
 
 
-class WorkerChannel:
+class WorkerChannel(asyncio.Protocol):
     """The worker's end, which never blocks the event loop."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
+    def __init__(self, on_message: Callable[[Any], object]) -> None:
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._on_message = on_message
+        self._unread = bytearray()
+
+    async def open(self, end: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        self._transport, _ = await loop.create_unix_connection(lambda: self, sock=end)
 
     def send(self, message: object) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(encode(message))
+        if not self._transport.is_closing():
+            self._transport.write(encode(message))
 
-    async def receive(self) -> object:
-        """The next message, or None once either end has closed."""
-        try:
-            size = int.from_bytes(await self._reader.readexactly(_LENGTH_BYTES))
-            return pickle.loads(await self._reader.readexactly(size))
-        except (EOFError, ConnectionError):
-            return None
+    def data_received(self, data: bytes) -> None:
+        unread = self._unread
+        unread += data
+        while len(unread) >= (end := _LENGTH_BYTES + int.from_bytes(unread[:_LENGTH_BYTES])):
+            message = pickle.loads(unread[_LENGTH_BYTES:end])
+            del unread[:end]
+            self._on_message(message)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        resolve(self.closed, None, None)
 
     def close(self) -> None:
-        self._writer.transport.abort()
+        self._transport.abort()
 
 
 class ChildChannel:

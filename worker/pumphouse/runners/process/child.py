@@ -18,8 +18,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from msgspec import structs
-
 from pumphouse.model.attempts import Run
 from pumphouse.runners.base import Host
 from pumphouse.runners.process.channel import WorkerChannel, encode
@@ -32,9 +30,9 @@ from pumphouse.runners.process.messages import (
     Returned,
     Setup,
     Spent,
-    Start,
     StartupFailed,
     Stop,
+    start_of,
 )
 from pumphouse.util.threads import wait_until
 
@@ -52,13 +50,14 @@ class Child:
         """Start the process, which also inherits these descriptors. It waits for `serve`."""
         self.idle_since = 0.0
         self.has_leftovers = False  # This is set if an earlier job left threads or tasks running.
-        self.is_spent = False
+        self.is_spent = False  # It has reached a limit, or has ended.
         # The result is None if the child dies as it starts.
         self.started: asyncio.Future[Ready | StartupFailed | None]
         self.started = asyncio.get_running_loop().create_future()
         self._replied: asyncio.Future[Any] = self.started
         self._reply: Any = None  # This outlasts a cancellation of `_replied`.
         self._host = host
+        self._channel = WorkerChannel(self._on_message)
         self._run: Run | None = None
         self._job_context = contextvars.Context()
         self._socket, child_socket = socket.socketpair()
@@ -76,13 +75,12 @@ class Child:
     async def serve(self, setup: Setup) -> None:
         """Handle the child's messages for as long as it lives. Cancelling this kills it."""
         try:
-            self._channel = WorkerChannel(*await asyncio.open_unix_connection(sock=self._socket))
+            await self._channel.open(self._socket)
             with ExitStack() as stack:
                 stack.callback(self._channel.close)
                 stack.callback(asyncio.create_task(self._close_channel_on_exit()).cancel)
                 self._channel.send(setup)
-                while (message := await self._channel.receive()) is not None:
-                    self._on_message(message)
+                await self._channel.closed
         finally:
             await self._kill_and_wait()
             if not self._replied.done():
@@ -93,8 +91,7 @@ class Child:
         self._run, self._job_context, self._reply = run, contextvars.copy_context(), None
         replied: asyncio.Future[Returned | Raised | None]
         replied = self._replied = asyncio.get_running_loop().create_future()
-        lease = structs.replace(run.lease, history=None)
-        self._channel.send(Start(run.job, lease, run.traceparent, run.tracestate))
+        self._channel.send(start_of(run))
         try:
             return await replied
         except asyncio.CancelledError:
@@ -147,6 +144,8 @@ class Child:
         return f"was ended by signal {-code} ({signal.strsignal(-code)}){hint}"
 
     def _on_message(self, message: object) -> None:
+        if type(message) is tuple:
+            message = Returned(*message)
         if isinstance(message, logging.LogRecord):
             if (logger := logging.getLogger(message.name)).isEnabledFor(message.levelno):
                 self._job_context.run(logger.handle, message)
@@ -173,6 +172,7 @@ class Child:
 
     async def _kill_and_wait(self) -> None:
         self.kill()
+        self.is_spent = True
         self._lifeline.close()
         self._stopper.close()
         while self._process.poll() is None:

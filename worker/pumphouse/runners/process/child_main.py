@@ -9,14 +9,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Coroutine
 from contextlib import suppress
 from contextvars import Context
 from logging.handlers import QueueHandler
 from types import NoneType
+from typing import Any, NamedTuple
 
 from opentelemetry import context
-from opentelemetry.trace import SpanContext
 
 from pumphouse.app import App
 from pumphouse.errors import PumphouseError
@@ -25,7 +25,6 @@ from pumphouse.model.attempts import Run
 from pumphouse.runners import executors
 from pumphouse.runners.containment import context_copier
 from pumphouse.runners.failures import describe, outline
-from pumphouse.runners.middleware import uses_loop
 from pumphouse.runners.process.app_import import import_app
 from pumphouse.runners.process.channel import ChildChannel
 from pumphouse.runners.process.logins import WorkersLogin
@@ -35,11 +34,10 @@ from pumphouse.runners.process.messages import (
     Progress,
     Raised,
     Ready,
-    Returned,
     Setup,
     Spent,
-    Start,
     StartupFailed,
+    run_of,
 )
 from pumphouse.runners.python import PythonRunner
 from pumphouse.stores import open_store
@@ -107,9 +105,9 @@ def _ignore_sigterm() -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
 
-def _running_work() -> set[object]:
+def _running_work(loop: asyncio.AbstractEventLoop) -> set[object]:
     """The tasks, calls and threads, except Pumphouse's own and a pool's idle threads."""
-    work: set[object] = {*asyncio.all_tasks(), *executors.unfinished.copy()}
+    work: set[object] = {*asyncio.all_tasks(loop), *executors.unfinished.copy()}
     threads = [each for each in threading.enumerate() if not each.name.startswith("pumphouse-")]
     if len(threads) > 1:  # One is the main thread.
         frames = sys._current_frames()  # noqa: SLF001
@@ -147,6 +145,12 @@ class _LogForwarder(QueueHandler):
         self._channel.send(logging.makeLogRecord(vars(record)))
 
 
+class _Attempt(NamedTuple):
+    run: Run
+    steps: Coroutine[Any, Any, None]
+    context: Context
+
+
 class _ChildHost:
     """The `Host` of the child's runner, which takes its jobs from the worker and not a store."""
 
@@ -162,9 +166,12 @@ class _ChildHost:
         self._channel = channel
         self._stopper = stopper
         self._main_thread = main_thread
+        self._loop = main_thread.loop
         self._jobs = 0
         self._run: Run | None = None
         self._has_new_progress = threading.Event()
+
+    def on_batched(self, run: Run) -> None: ...
 
     def hold(self, reason: str) -> None: ...
 
@@ -181,34 +188,49 @@ class _ChildHost:
             time.sleep(_PROGRESS_INTERVAL_SECONDS)
 
     async def serve(self, app: App) -> None:
-        main_thread, loop = self._main_thread, asyncio.get_running_loop()
+        main_thread = self._main_thread
         runner = PythonRunner(app, threads=main_thread, call_plain=main_thread.call_interruptibly)
         for work in (self._forward_progress, self._stop_when_told):
             threading.Thread(None, work, "pumphouse-child", daemon=True).start()
         with self.store:
             async with runner.serving(self):
-                # Lending the loop costs each job two thread switches, so it is done only for code
-                # that may need the loop while a plain handler runs.
-                if runner.has_async_lifespan or any(map(uses_loop, app.middleware)):
+                if runner.has_async_lifespan:
                     main_thread.keep_loop_running()
-                ended = loop.create_future()
-                arguments = runner, context_copier(), ended
-                loop.add_reader(self._channel.descriptor, self._on_readable, *arguments)
+                self._runner, self._new_context = runner, context_copier()
+                # A timer that is armed already is the app's, such as a profiler's.
+                self._free_timers = [each for each in _TIMERS if not any(signal.getitimer(each))]
                 self._channel.send(Ready())
-                await ended
+                while attempt := await self._next_for_loop():
+                    main_thread.keep_loop_running()  # The job may leave work on the loop.
+                    run, steps, job_context = attempt
+                    run.task = asyncio.Task(steps, context=job_context)
+                    await asyncio.wait([run.task])
 
-    def _on_readable(
-        self, runner: PythonRunner, new_context: Callable[[], Context], ended: asyncio.Future[None]
-    ) -> None:
-        match self._channel.receive():
-            case Start(job, lease, traceparent, tracestate):
-                run = Run(job, lease)
-                execute = self._execute(runner, run, trace_context.parse(traceparent, tracestate))
-                run.task = asyncio.Task(execute, context=new_context())
-                self._run = run
-            case _:  # The worker has sent Exit, or has gone.
-                ended.get_loop().remove_reader(self._channel.descriptor)
-                ended.set_result(None)
+    async def _next_for_loop(self) -> _Attempt | None:
+        readable = asyncio.Event()
+        self._loop.add_reader(self._channel.descriptor, readable.set)
+        await readable.wait()
+        self._loop.remove_reader(self._channel.descriptor)
+        if (attempt := self._receive()) and self._runner.needs_no_loop(attempt.run.job.kind):
+            attempt = await self._main_thread.run(self._run_without_loop, attempt)
+        return attempt
+
+    def _run_without_loop(self, attempt: _Attempt | None) -> _Attempt | None:
+        """Run plain jobs until one needs the loop, whose turns cost more than a short job does."""
+        while attempt and self._runner.needs_no_loop(attempt.run.job.kind):
+            try:
+                attempt.context.run(attempt.steps.send, None)
+            except StopIteration:
+                attempt = self._receive()
+            else:  # The handler has returned a coroutine, so a task takes the remaining steps.
+                break
+        return attempt
+
+    def _receive(self) -> _Attempt | None:
+        if type(start := self._channel.receive()) is not tuple:
+            return None  # The worker has sent Exit, or has gone.
+        run = self._run = run_of(start)
+        return _Attempt(run, self._execute(run, *start[-2:]), self._new_context())
 
     def _stop_when_told(self) -> None:
         """This has a thread of its own, because the handler may be blocking the loop."""
@@ -218,15 +240,14 @@ class _ChildHost:
             run.interrupted = stop.outcome
             self._main_thread.interrupt(run)
 
-    async def _execute(self, runner: PythonRunner, run: Run, parent: SpanContext) -> None:
+    async def _execute(self, run: Run, traceparent: str | None, tracestate: str | None) -> None:
         RUN.set(run)
-        context.attach(trace_context.under(parent))
-        reply: Returned | Raised
-        work_before = _running_work()
-        # A timer that is armed already is the app's, such as a profiler's, and is left alone.
-        free_timers = [timer for timer in _TIMERS if not any(signal.getitimer(timer))]
+        if traceparent:
+            context.attach(trace_context.under(trace_context.parse(traceparent, tracestate)))
+        reply: tuple[object, ...]
+        work_before = _running_work(self._loop)
         try:
-            reply = Returned(await runner.run(run), run.was_stopped(None))
+            reply = await self._runner.run(run), run.was_stopped(None)
         except BaseException as error:
             ended = error if isinstance(error, Ended) else Ended()
             reply = Raised(
@@ -235,9 +256,9 @@ class _ChildHost:
                 run.was_stopped(error),
             )
         self._run = None
-        for timer in free_timers:  # An alarm that the job has left armed would kill the next job.
+        for timer in self._free_timers:  # An alarm that is left armed would kill the next job.
             signal.setitimer(timer, 0)
-        if _running_work() - work_before:
+        if _running_work(self._loop) - work_before:
             self._channel.send(LeftWork())
         if run.progress is not None:
             self._channel.send(Progress(run.job.id, run.progress))

@@ -19,7 +19,9 @@ from pumphouse.util.threads import resolve
 
 # Handlers are free to use SIGALRM, and on Linux both of the user's signals.
 _SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
-_RESEND_SECONDS = 0.01
+_CHECK_SECONDS = 0.01
+# C code may start its wait again after each signal, so a stream of them would keep it there.
+_RESEND_SECONDS = 0.5
 # Unless it has timed out, a handler that watches `job.cancelled` has this long to leave by itself.
 _NOTICE_SECONDS = 0.2
 
@@ -38,42 +40,44 @@ class MainThread:
         self, loop: asyncio.AbstractEventLoop, on_exit: Callable[[BaseException], object]
     ) -> None:
         """`on_exit` is called when one of the loop's callbacks calls sys.exit."""
-        self._loop = loop
+        self.loop = loop
         self._on_exit = on_exit
         self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
         self._lent: SimpleQueue[None] | None = None
         self._given_back: SimpleQueue[None] = SimpleQueue()
         self._is_in_call = self._is_in_handler = self._has_raised = self._is_wanted_back = False
         self._stopping: Run | None = None
+        self._signal_at = 0.0
         signal.signal(_SIGNAL, self._on_signal)
 
     def keep_loop_running(self) -> None:
         """From now on, have another thread run the loop during each call."""
-        self._lent = SimpleQueue()
-        threading.Thread(None, self._borrow, "pumphouse-loop", [self._lent], daemon=True).start()
+        if self._lent is None:
+            lent = self._lent = SimpleQueue()
+            threading.Thread(None, self._borrow, "pumphouse-loop", [lent], daemon=True).start()
 
     def run(self, function: Callable[..., Any], /, *args: object) -> asyncio.Future[Any]:
         call = partial(contextvars.copy_context().run, function, *args)
-        self._calls.append((call, future := self._loop.create_future()))
-        self._loop.stop()
+        self._calls.append((call, future := self.loop.create_future()))
+        self.loop.stop()
         return future
 
     def close(self) -> None: ...
 
     def run_loop(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        task = self._loop.create_task(coroutine)
-        task.add_done_callback(lambda _: self._loop.stop())
+        task = self.loop.create_task(coroutine)
+        task.add_done_callback(lambda _: self.loop.stop())
         while not task.done():
             self._run_until_stopped()
             while self._calls:
                 self._call(*self._calls.popleft())
-        self._loop.call_soon(self._loop.stop)  # This uses up the task's own stop, if it is queued.
+        self.loop.call_soon(self.loop.stop)  # This uses up the task's own stop, if it is queued.
         self._run_until_stopped()
         task.result()
 
     def _run_until_stopped(self) -> None:
         try:
-            self._loop.run_forever()
+            self.loop.run_forever()
         except (SystemExit, KeyboardInterrupt) as error:
             self._on_exit(error)
 
@@ -87,7 +91,7 @@ class MainThread:
         except BaseException as raised:
             error = raised
         if self._lent:
-            self._loop.call_soon_threadsafe(self._give_back)
+            self.loop.call_soon_threadsafe(self._give_back)
             self._given_back.get()
         self._is_in_call = False
         resolve(future, result, error)
@@ -102,7 +106,7 @@ class MainThread:
 
     def _give_back(self) -> None:
         self._is_wanted_back = True
-        self._loop.stop()
+        self.loop.stop()
 
     def call_interruptibly(self, function: Callable[..., Any], *args: object) -> Any:
         """Only a handler is called this way, so its middleware can clean up undisturbed."""
@@ -122,14 +126,15 @@ class MainThread:
         assert run.interrupted
         self._stopping, has_cancelled = run, False
         notice = 0 if run.interrupted.verdict is Verdict.TIMEOUT else _NOTICE_SECONDS
-        raise_at = time.monotonic() + notice
-        while not self._has_raised and run.task and not run.task.done():
-            if self._is_in_handler and time.monotonic() >= raise_at:
+        self._signal_at = time.monotonic() + notice
+        while not self._has_raised:
+            if self._is_in_handler and time.monotonic() >= self._signal_at:
+                self._signal_at = time.monotonic() + _RESEND_SECONDS
                 signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
-            elif not (self._is_in_call or has_cancelled):
+            elif run.task and not (self._is_in_call or has_cancelled):
                 has_cancelled = True
-                self._loop.call_soon_threadsafe(_cancel, run)
-            time.sleep(_RESEND_SECONDS)
+                self.loop.call_soon_threadsafe(_cancel, run)
+            time.sleep(_CHECK_SECONDS)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         run = self._stopping
@@ -137,6 +142,7 @@ class MainThread:
             self._has_raised = run.saw_cancelled = True
             error = stop_error(run)
             raise _LIKE_CTRL_C[type(error)](*error.args)
+        self._signal_at = 0  # This was the wrong moment, so try again soon.
 
 
 def _cancel(run: Run) -> None:

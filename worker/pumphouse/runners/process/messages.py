@@ -1,11 +1,14 @@
 """The messages between a worker and its child processes. Log records cross as they are."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from pumphouse.job import Ended, Snooze
-from pumphouse.model.attempts import Lease, Outcome, Verdict
+from pumphouse.model.attempts import Lease, Outcome, Run, Verdict
 from pumphouse.model.claims import Claimed
+from pumphouse.model.jobs import WakeSource
 from pumphouse.runners.failures import namesake
 from pumphouse.runners.process.app_import import AppOrigin
 from pumphouse.stores import Location
@@ -31,11 +34,20 @@ class Setup(NamedTuple):
     limits: ChildLimits
 
 
-class Start(NamedTuple):
-    job: Claimed
-    lease: Lease
-    traceparent: str | None
-    tracestate: str | None
+# A class takes longer to pickle than a short job takes to run, so the message that starts a job
+# is a plain tuple, and so is a `Returned` on its way.
+Start = tuple[tuple[Any, ...], str, int, str | None, str | None]
+
+
+def start_of(run: Run) -> Start:
+    lease = run.lease
+    return structs.astuple(run.job), lease.queue, lease.token, run.traceparent, run.tracestate
+
+
+def run_of(start: Start) -> Run:
+    """The child's copy of the run. Of its lease, a handler needs only the queue and the token."""
+    job, queue, token, *_ = start
+    return Run(Claimed(*job), Lease(queue, token, WakeSource.TIMER, False, 0, 0))
 
 
 class Stop(NamedTuple):

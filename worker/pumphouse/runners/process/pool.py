@@ -111,7 +111,7 @@ class ProcessPool:
         try:
             reply = await child.run(run)
         finally:
-            if child.is_alive and not child.is_spent:
+            if not child.is_spent:
                 self._release(child)
             else:
                 _retire(child)
