@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from pumphouse.job import JobTimeout as JobTimeout
     from pumphouse.job import Retry as Retry
     from pumphouse.job import Snooze as Snooze
-    from pumphouse.model.failure import Failure as Failure
     from pumphouse.model.jobs import JobRecord as JobRecord
     from pumphouse.model.jobs import NewJob as NewJob
     from pumphouse.model.jobs import State as State
+    from pumphouse.model.on_failure import Failure as Failure
     from pumphouse.pump.worker import Worker as Worker
     from pumphouse.stores import open_store as open_store
 
@@ -41,7 +41,7 @@ _MODULES = {
     " PumphouseError ScheduleNotFound SchemaMismatch StoreBusy"
     " StoreError StoreUnavailable WaitTimeout",
     "job": "Fail Job JobTimeout Retry Snooze",
-    "model.failure": "Failure",
+    "model.on_failure": "Failure",
     "model.jobs": "JobRecord NewJob State",
     "pump.worker": "Worker",
     "stores": "open_store",

@@ -21,8 +21,8 @@ from pumphouse.django.task_results import PACKAGE, Status, base, enqueued_result
 from pumphouse.errors import ConfigurationError, InvalidInput, JobNotFound
 from pumphouse.job import Fail, Job, Snooze
 from pumphouse.model import payloads
-from pumphouse.model.failure import Failure
 from pumphouse.model.jobs import JobOptions
+from pumphouse.model.on_failure import Failure
 from pumphouse.runners.failures import describe, disarmed, failure, outline
 from pumphouse.telemetry.current_job import RUN
 from pumphouse.util.threads import running_loop
