@@ -42,6 +42,9 @@ def flow(server: Server) -> None:
         "1,000 concurrency keys, each at its cap of 2": partial(
             drain, limit(max_running_per_key=2), concurrency_key=""
         ),
+        "1,000 concurrency keys, each at its rate of 10/s": partial(
+            drain, limit(rate_per_key="10/s"), concurrency_key=""
+        ),
         "1,000 ordering keys": partial(drain, lambda store: None, ordering_key=""),
     }
     rates = medians(*cases.values())
@@ -72,6 +75,10 @@ def parked(server: Server) -> None:
         store.client.set_limits("other", max_running_per_key=1, rate="1/h")
         return NewJob("async", queue="other", concurrency_key="k")
 
+    def throttled(store: BenchStore) -> NewJob:
+        store.client.set_limits("default", rate_per_key="1/h")
+        return NewJob("async", concurrency_key="k")
+
     served = ("--queue=default", "--queue=other")
     for what, make in {
         "a million future jobs": lambda store: NewJob("async", delay=86_400),
@@ -80,6 +87,7 @@ def parked(server: Server) -> None:
         "a million blocked children": blocked,
         "a million jobs behind one key": behind_a_key,
         "a million jobs of one capped key": capped,
+        "a million jobs of one throttled key": throttled,
     }.items():
         with fresh_store(server) as store, fresh_store(server, "empty") as empty:
             store.fill(_MILLION, make(store))

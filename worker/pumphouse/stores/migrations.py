@@ -5,6 +5,7 @@ Each database's folder holds these, whose files run in order of name:
     migrations/before.sql          if there is one, runs first
     migrations/check_version.sql   stops an upgrade's script that meets another version
     migrations/NNNN/               what version NNNN does to tables, indexes and data
+    migrations/NNNN/upgrade_only.sql   what only older releases need, so a new store skips it
     routines/                      the current text of every function, procedure and view
     migrations/after.sql           if there is one, runs last
 
@@ -57,6 +58,7 @@ def statements(store: Store, after: int = 0, reinstall: bool = False) -> list[st
         return []
     folder = store.sql_folder
     tables = sorted(folder.glob("migrations/[0-9]*/*.sql"))
+    tables = [path for path in tables if after or path.stem != "upgrade_only"]
     paths = [
         *folder.glob("migrations/before.sql"),
         *(folder.glob("migrations/check_version.sql") if after else ()),

@@ -40,19 +40,23 @@ class Claimer:
     def _claim(self, session: Session, request: ClaimRequest, durable: bool) -> Claim:
         self._needed_durability = False
 
-        def must_last(job: Claimed) -> bool:
-            is_once = job.max_attempts == 1 if job.max_attempts else job.kind in request.once_kinds
-            return is_once or bool(job.flags & claims.KEYED)
-
         def take(session: Session, parameters: dict[str, Any], limited: bool) -> list[Claimed]:
             jobs = list(starmap(Claimed, session.run(_sql.claim, **parameters)))
-            if jobs and (limited or any(map(must_last, jobs))):
+            if jobs and (limited or _must_last(jobs, request.once_kinds)):
                 self._needed_durability = True
                 if not durable:
                     raise _NeedsDurability
             return jobs
 
         return generic_claim.claim(session, request, _sql.promote, take)
+
+
+def _must_last(jobs: list[Claimed], once_kinds: tuple[str, ...]) -> bool:
+    for job in jobs:
+        is_once = job.max_attempts == 1 if job.max_attempts else job.kind in once_kinds
+        if is_once or job.flags & claims.KEYED:
+            return True
+    return False
 
 
 def complete(session: Session, successes: Sequence[Outcome], freed: Sequence[str]) -> list[Outcome]:

@@ -21,12 +21,15 @@ WHERE id IN (
     ORDER BY precedence, run_at, id LIMIT :count
 )
 RETURNING precedence, run_at, id, kind, args, attempt, max_attempts, timeout, traceparent,
-    {flag.keyed} * (COALESCE(ordering_key, concurrency_key) IS NOT NULL)
-    + {flag.unserved} * COALESCE(unserved, 0)
-    + {flag.watched} * (watched > 0)
-    + {flag.suspect} * (COALESCE(leases_lost, 0) >= {suspect_after})
-    + {flag.continues_trace}
-        * (traceparent IS NOT NULL AND attempt = 1 AND linked = 0 AND run_at = created_at),
+    CASE WHEN COALESCE(ordering_key, concurrency_key, traceparent, unserved, leases_lost) IS NULL
+        AND watched = 0 THEN 0
+    ELSE {flag.keyed} * (COALESCE(ordering_key, concurrency_key) IS NOT NULL)
+        + {flag.unserved} * COALESCE(unserved, 0)
+        + {flag.watched} * (watched > 0)
+        + {flag.suspect} * (COALESCE(leases_lost, 0) >= {suspect_after})
+        + {flag.continues_trace}
+            * (traceparent IS NOT NULL AND attempt = 1 AND linked = 0 AND run_at = created_at)
+    END,
     CASE WHEN {has_extras} THEN json_array({extras}) END
 
 -- name: keep_history
