@@ -47,7 +47,7 @@ _RELATED = (
     "SELECT setval('{schema}.job_id', max(id)) FROM {schema}.history",
 )
 _TRACEBACK = "\n\nTraceback (most recent call last):\n" + "".join(
-    f'  File "/app/shop/module_{n}.py", line {n * 37}, in step_{n}\n    return step_{n + 1}(order)\n'
+    f'  File "/app/module_{n}.py", line {n * 37}, in step_{n}\n    return step_{n + 1}(order)\n'
     for n in range(52)
 )
 

@@ -251,8 +251,11 @@ GROUPS = [
 ]
 
 
-async def test_failures_are_grouped_by_kind_and_error(client, failed, monkeypatch):
-    monkeypatch.setattr(failures, "_ENTRIES_A_PROBE", 2)
+@pytest.mark.parametrize("recurses", [True, False])
+async def test_failures_are_grouped_by_kind_and_error(client, failed, monkeypatch, recurses):
+    monkeypatch.setattr(
+        type(client.store), "recurses_with_limit", recurses and client.store.recurses_with_limit
+    )
     groups = client.inspector.failure_groups
     assert sql(client.store, "SELECT id FROM {schema}.history WHERE error_group IS NULL") == []
     found = groups()

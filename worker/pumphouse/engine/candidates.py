@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from msgspec import json
 
-from pumphouse.engine import stats
+from pumphouse.engine import skip_scan, stats
 from pumphouse.model import failures, filters, validation
 from pumphouse.model.durations import microseconds
 from pumphouse.model.filters import KEYS, TIMES, JobFilter
@@ -19,14 +19,16 @@ from pumphouse.model.jobs import State
 from pumphouse.model.states import StoredState
 from pumphouse.stores.base import Session
 from pumphouse.stores.sql_template import Statement, Statements
+from pumphouse.stores.steps import Row
 
 _sql = Statements(__file__)
 
-_MOST_REVIEWS = 10_000
+_MOST_REVIEWS = 2_000
 _WORTH_HALVING, _CLOSE_ENOUGH = 10_000, 200  # These are lengths of a range of ids.
 _LONGEST_ENQUEUE = microseconds(10)  # Ids may be out of the order of their times by this much.
 _LONGEST_SILENCE = microseconds(300)  # A worker may be at work this long before or after a report.
 
+_ONLY_A_STATE = {"state", "ended_as", "after_id", "before_id"}
 _STORED_AS = {
     # A job that awaits a key's slot is pending if its queue has no cap.
     State.PENDING: (StoredState.READY, StoredState.SCHEDULED, StoredState.AWAITING_KEY_SLOT),
@@ -62,12 +64,17 @@ class Candidates:
         self._before = self.values.get("before_id", validation.MAX_ID)
         self._routes = self._find_routes()
         self.has_route = bool(self._routes)
+        # The route of the failures then holds just the jobs that match.
+        self.is_exact = self._states == [State.FAILED] and self.values.keys() <= _ONLY_A_STATE
 
     @property
     def span(self) -> dict[str, Any]:
         """The table, the direction, and the ids that are yet to be searched."""
         order = "up" if self._oldest_first else "down"
         return {**self.table, order: 1, "after_id": self._after, "before_id": self._before}
+
+    def keep_above(self, job_id: int) -> None:
+        self._after = max(self._after, job_id)
 
     def go_past(self, job_id: int) -> None:
         if self._oldest_first:
@@ -87,32 +94,29 @@ class Candidates:
             return began - _LONGEST_SILENCE, seen_at + _LONGEST_SILENCE, report["queues"]
         return None
 
-    def narrow_by_time(self) -> None:
-        """Leave out the ids of jobs that were enqueued too early or too late."""
-        if (since := self.values.get("since")) is not None:
-            self._after = self._ids_around(since - _LONGEST_ENQUEUE)[0]
-        ends = [self.values.get("until"), self.values.get("ended_until")]
-        if latest := [*filter(None, ends), *(self._lifetime or ())[1:2]]:
-            self._before = self._ids_around(min(latest) + _LONGEST_ENQUEUE)[1]
+    def narrow(self) -> None:
+        """Leave out the ids that the table lacks, and those of jobs enqueued too early or late."""
+        since, ends = self.values.get("since"), map(self.values.get, ("until", "ended_until"))
+        latest = [each for each in (*ends, *(self._lifetime or ())[1:2]) if each is not None]
+        if not (self.has_route or latest or since is not None):
+            return
+        first = _end(self._session, self.table, "up", self._after, self._before)
+        last = _end(self._session, self.table, "down", self._after, self._before)
+        self._after, self._before = (first[0] - 1, last[0] + 1) if first and last else (0, 0)
+        if self._before - self._after > _WORTH_HALVING:
+            if since is not None:
+                self._after = self._ids_around(since - _LONGEST_ENQUEUE)[0]
+            if latest:
+                self._before = self._ids_around(min(latest) + _LONGEST_ENQUEUE)[1]
 
     def _ids_around(self, moment: int) -> tuple[int, int]:
         """Halve the span to find an id from before the moment, and one from after it."""
-        earlier, later = self._after, self._before
-        last = self._session.run(
-            _sql.enqueued_before, **self.table, after_id=earlier, before_id=later
-        )
-        low, high = earlier, last[0][0] + 1 if last else earlier
-        if high - low > _WORTH_HALVING:
-            while high - low > _CLOSE_ENOUGH:
-                middle = (low + high) // 2
-                rows = self._session.run(
-                    _sql.enqueued_before, **self.table, after_id=low, before_id=middle + 1
-                )
-                if rows and rows[0][1] >= moment:
-                    later = high = rows[0][0]
-                else:
-                    earlier = low = middle
-        return earlier, later
+        low, high = self._after, self._before
+        while high - low > _CLOSE_ENOUGH:
+            middle = (low + high) // 2
+            job = _end(self._session, self.table, "down", low, middle + 1)
+            low, high = (low, job[0]) if job and job[1] >= moment else (middle, high)
+        return low, high
 
     # Routes
 
@@ -174,11 +178,9 @@ class Candidates:
                 return None
         return [each for each in ids if self._after < each < self._before]
 
-    @cached_property
-    def _live_queues(self) -> list[str]:
-        if queue := self.values.get("queue"):
-            return [queue]
-        return stats.queue_names_in(self._session, *(s for s in StoredState if not s.has_ended))
+    def _queues_in(self, stored: StoredState) -> list[str]:
+        queue = self.values.get("queue")
+        return [queue] if queue else stats.queue_names_in(self._session, stored)
 
     def _live_with_key(self, columns: dict[str, str], count: int) -> list[int]:
         """The indexes of two of the keys begin with the queue, so each queue is looked at."""
@@ -189,8 +191,11 @@ class Candidates:
             elif name == "coalesce_key":
                 ids += session.column(_sql.coalescing, key=key, count=count)
             else:
-                statement = _sql.ordered if name == "ordering_key" else _sql.capped
-                rows = [{"queue": queue, "key": key, "count": count} for queue in self._live_queues]
+                is_ordered = name == "ordering_key"
+                statement = _sql.ordered if is_ordered else _sql.capped
+                next_queue = _sql.next_ordered_queue if is_ordered else _sql.next_capped_queue
+                queues = skip_scan.values(session, next_queue)
+                rows = [{"queue": queue, "key": key, "count": count} for queue in queues]
                 ids += [row[0] for row in session.run_many(statement, rows, count)]
         return ids
 
@@ -201,7 +206,7 @@ class Candidates:
             return self._session.column(_sql.live_in_state, state=stored, queue=queue, count=count)
         now = self._session.now
         times = {"first": 0, "last": now} if due else {"first": now + 1, "last": validation.MAX_ID}
-        rows = [{"queue": queue, **times, "count": count} for queue in self._live_queues]
+        rows = [{"queue": queue, **times, "count": count} for queue in self._queues_in(stored)]
         return [row[0] for row in self._session.run_many(_sql.scheduled_between, rows, count)]
 
     def _ended_in(self, stored: StoredState, count: int) -> list[int]:
@@ -216,9 +221,12 @@ class Candidates:
         if (first, last) == (0, validation.MAX_ID):
             return self._session.column(_sql.ended_in_state, state=stored, queue=queue, count=count)
         times = {"state": stored, "first": first, "last": last, "count": count}
-        names = [queue] if queue else queues or stats.queue_names_in(self._session, stored)
+        names = queues if queues and not queue else self._queues_in(stored)
         rows = [{"queue": name, **times} for name in names]
         return [row[0] for row in self._session.run_many(_sql.ended_between, rows, count)]
+
+    def may_be_blocked(self) -> bool:
+        return not self._unreviewed and StoredState.BLOCKED in self._stored
 
     def stored_states(self) -> dict[str, list[int]]:
         """What spares a walk along the live jobs from working out the status of each."""
@@ -233,22 +241,23 @@ class Candidates:
 
         If there may be too many to list, every blocked job becomes a candidate.
         """
-        ids: list[int | None] = []
-        queue, session = "", self._session
         if State.PENDING not in self._states or StoredState.BLOCKED in self._stored:
             return []
-        while queues := session.column(_sql.next_queue_to_review, after=queue):
-            [queue] = queues
-            if self.values.get("queue") in (None, queue):
-                ids += [row[0] for row in stats.unreviewed(session, queue, _MOST_REVIEWS)]
-                if len(ids) >= _MOST_REVIEWS:
-                    self._stored.add(StoredState.BLOCKED)
-                    return []
-        return list({each for each in ids if each})
+        queue, session = self.values.get("queue"), self._session
+        counts: dict[str, int] = dict(session.run(_sql.reviews, queue=queue, count=_MOST_REVIEWS))
+        if sum(counts.values()) == _MOST_REVIEWS:
+            self._stored.add(StoredState.BLOCKED)
+            return []
+        reviews = stats.unreviewed_in(session, list(counts), _MOST_REVIEWS)
+        return list({row[0] for rows in reviews.values() for row in rows if row[0]})
+
+
+def _end(session: Session, table: dict[str, int], order: str, after: int, before: int) -> Row:
+    """The id and the time of enqueue of a span's first job in that order, or an empty row."""
+    rows = session.run(_sql.end, **table, **{order: 1}, after_id=after, before_id=before)
+    return rows[0] if rows else ()
 
 
 def enqueued_at(session: Session, job_id: int) -> int | None:
-    span = {"after_id": job_id - 1, "before_id": job_id + 1}
-    rows = session.run(_sql.enqueued_before, **span, live=1)
-    rows = rows or session.run(_sql.enqueued_before, **span, ended=1)
-    return rows[0][1] if rows else None
+    rows = (_end(session, {table: 1}, "up", job_id - 1, job_id + 1) for table in ("live", "ended"))
+    return next((row[1] for row in rows if row), None)

@@ -1,11 +1,14 @@
 -- name: worker
 SELECT report, seen_at FROM {schema}.worker WHERE name = :name
 
--- name: enqueued_before
+-- name: end
 SELECT id, created_at FROM
     {if :live} {schema}.job
     {if :ended} {schema}.history
-{with committed} WHERE id > :after_id AND id < :before_id ORDER BY id DESC {limit 1}
+{with committed} WHERE id > :after_id AND id < :before_id
+{if :up} ORDER BY id
+{if :down} ORDER BY id DESC
+{limit 1}
 
 -- name: tagged
 SELECT job_id FROM {schema}.tag {with committed}
@@ -47,6 +50,14 @@ SELECT id FROM {schema}.job {with committed}
 WHERE {searched_text coalesce_key} = :key AND coalesce_key IS NOT NULL
 ORDER BY {searched_text coalesce_key} {limit :count}
 
+-- name: next_ordered_queue
+SELECT queue FROM {schema}.job {with committed} WHERE ordering_key IS NOT NULL AND queue > :after
+ORDER BY queue {limit 1}
+
+-- name: next_capped_queue
+SELECT queue FROM {schema}.job {with committed} WHERE concurrency_key IS NOT NULL AND queue > :after
+ORDER BY queue {limit 1}
+
 -- name: ordered
 {each}
 SELECT id FROM {schema}.job {with committed}
@@ -80,5 +91,9 @@ SELECT id FROM {schema}.history {with committed}
 WHERE state = :state AND queue = :queue AND finished_at >= :first AND finished_at <= :last
 ORDER BY finished_at {limit :count}
 
--- name: next_queue_to_review
-SELECT queue FROM {schema}.review {with committed} WHERE queue > :after ORDER BY queue {limit 1}
+-- name: reviews
+SELECT queue, COUNT(*) FROM (
+    SELECT queue FROM {schema}.review {with committed}
+    {if :queue} WHERE queue = :queue
+    ORDER BY queue {limit :count}
+) reviews GROUP BY queue

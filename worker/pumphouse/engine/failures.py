@@ -7,11 +7,11 @@ this index cannot answer is served by reading the newest failures that match.
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from pumphouse.engine import filtering, paging
+from pumphouse.engine import filtering, sifting, skip_scan
 from pumphouse.engine.transaction import pump_transaction, transaction
 from pumphouse.model import failures, filters, validation
 from pumphouse.model.failures import FailureGroup, FailureGroups
@@ -25,7 +25,8 @@ _sql = Statements(__file__)
 
 _INDEXED = {"state", "kind", "error_group", "ended_since", "ended_until"}
 _MOST_READ, _MOST_UNGROUPED = 5_000, 1_000
-_MOST_GROUPS, _MOST_PROBES, _ENTRIES_A_PROBE = 500, 100, 100
+_EFFORT = 35_000  # This is less than a page's, since the jobs that it finds are then read.
+_MOST_GROUPS = 1_500
 _FIRST_COUNT, _GROWTH, _COUNTING_SECONDS = 20_000, 5, 0.045
 _QUEUES_FROM = 100  # A group's queues are those of this many of its latest failures.
 _BATCH = 1_000
@@ -35,12 +36,20 @@ _Name = tuple[int, str]  # This is a group's number and its kind.
 
 @dataclass
 class _Tally:
-    count: int
-    first_seen: int
-    last_seen: int
+    count: int = 0
     is_exact: bool = True
+    first_seen: int = validation.MAX_ID
+    last_seen: int = 0
     example: tuple[int, int] = (0, 0)  # This is when the latest failure read ended, and its id.
     queues: set[str] = field(default_factory=set)
+
+    def note_times(self, first: int, last: int) -> None:
+        self.first_seen, self.last_seen = min(self.first_seen, first), max(self.last_seen, last)
+
+    def note_job(self, queue: str, ended: int, job_id: int) -> None:
+        self.note_times(ended, ended)
+        self.queues.add(queue)
+        self.example = max(self.example, (ended, job_id))
 
 
 @transaction(Mode.READ, timeout=120)
@@ -52,7 +61,7 @@ def groups(
         return FailureGroups([], 0, None)
     where = filters.frozen(where, validation.moment(session.now)) | {"state": State.FAILED.value}
     span, floor = _span(where), None
-    ungrouped = session.column(_sql.ungrouped, count=_MOST_UNGROUPED + 1)
+    ungrouped = sifting.ungrouped(session, _MOST_UNGROUPED + 1)
     is_indexed = where.keys() <= _INDEXED and len(ungrouped) <= _MOST_UNGROUPED
     if is_indexed and (names := _names(session, where)) is not None:
         tallies = _count(session, names, span, exact)
@@ -60,21 +69,30 @@ def groups(
         ids = table.among(ungrouped, len(ungrouped))
     else:
         tallies, most = {}, _MOST_UNGROUPED if len(ungrouped) > _MOST_UNGROUPED else _MOST_READ
-        most, effort = (sys.maxsize, math.inf) if exact else (most, paging.EFFORT)
+        most, effort = (sys.maxsize, math.inf) if exact else (most, _EFFORT)
         ids, floor = filtering.newest(session, where, most + 1, effort)
         if len(ids) > most:
             ids, floor = ids[:most], ids[most - 1]
     indexed = set(tallies)
-    _add(tallies, _read(session, ids))
+    for group, kind, *job in _read(session, ids):
+        tally = tallies.setdefault((group, kind), _Tally())
+        tally.count += 1
+        tally.note_job(*job)
 
     def rank(name: _Name) -> tuple[int, int, _Name]:
         count, last_seen = tallies[name].count, tallies[name].last_seen
         return (-last_seen, -count, name) if newest_first else (-count, -last_seen, name)
 
-    shown = {name: tallies[name] for name in sorted(tallies, key=rank)[:limit]}
-    rows = [_values(name, span, _QUEUES_FROM) for name in shown if name in indexed]
-    for row in session.run_many(_sql.latest, rows):
-        _note_example(shown[row[0], row[1]], row)
+    # Times are read for every group only if they decide which groups are shown.
+    leading = sorted(tallies, key=rank)[: None if newest_first else limit]
+    timed = [name for name in leading if name in indexed]
+    rows = session.run_many(_sql.seen, [_values(name, span, 1) for name in timed])
+    for name, (first_seen, last_seen) in zip(timed, rows, strict=True):
+        tallies[name].note_times(first_seen or session.now, last_seen or 0)
+    shown = {name: tallies[name] for name in sorted(leading, key=rank)[:limit]}
+    latest = [_values(name, span, _QUEUES_FROM) for name in shown if name in indexed]
+    for group, kind, *job in session.run_many(_sql.latest, latest):
+        shown[group, kind].note_job(*job)
     examples = [tally.example[1] for tally in shown.values()]
     errors: dict[int, str | None] = dict(session.run(_sql.errors, ids=examples))
     found = [
@@ -110,25 +128,17 @@ def _values(name: _Name, span: dict[str, int], count: int) -> dict[str, Any]:
 
 def _names(session: Session, where: JobFilter) -> list[_Name] | None:
     """The groups in the index that the filter allows, or None if there are too many to list."""
-    names: list[_Name] = []
-    group, kind = -1, None
-    for _ in range(_MOST_PROBES):
-        # A probe reads on from the last kind of its group or, if there is none, from the group.
-        statement = _sql.next_groups if kind is None else _sql.next_kinds
-        rows = session.run(statement, error_group=group, kind=kind, count=_ENTRIES_A_PROBE)
-        names += [(row[0], row[1]) for row in rows]
-        is_full = sum(row[2] for row in rows) == _ENTRIES_A_PROBE
-        if len(names) > _MOST_GROUPS:
-            return None
-        if not is_full and kind is None:
-            return [
-                (group, kind)
-                for group, kind in names
-                if where.get("kind") in (None, kind)
-                and where.get("error_group") in (None, failures.key_of(group))
-            ]
-        group, kind = names[-1] if is_full else (group, None)
-    return None
+    if key := where.get("error_group"):
+        groups = [failures.parse_key(key)]
+    else:
+        groups = skip_scan.values(session, _sql.next_group, _MOST_GROUPS + 1, after=-1)
+    if (kind := where.get("kind")) or len(groups) > _MOST_GROUPS:
+        names = [(group, kind or "") for group in groups]
+    else:
+        rows = [{"error_group": group} for group in groups]
+        kinds = skip_scan.values_of_each(session, _sql.next_kind, rows, _MOST_GROUPS + 1)
+        names = [(groups[place], kind) for place, kind in kinds]
+    return names if len(names) <= _MOST_GROUPS else None
 
 
 def _count(
@@ -144,9 +154,9 @@ def _count(
         limit = validation.MAX_INT if exact else max(entries // len(names), 1)
         began = time.monotonic()
         rows = session.run_many(_sql.count, [_values(name, span, limit) for name in names])
-        for name, (count, first_seen, last_seen) in zip(names, rows, strict=True):
+        for name, (count,) in zip(names, rows, strict=True):
             if count:
-                tallies[name] = _Tally(count, first_seen, last_seen, count < limit)
+                tallies[name] = _Tally(count, count < limit)
         names = [name for name, row in zip(names, rows, strict=True) if row[0] == limit]
         now = time.monotonic()
         growth = min(_GROWTH, (deadline - now) / max(now - began, 1e-4))
@@ -163,25 +173,6 @@ def _read(session: Session, ids: list[int]) -> Iterator[Row]:
             yield (failures.group_of(error) if group is None else group, *rest)
 
 
-def _add(tallies: dict[_Name, _Tally], rows: Iterable[Row]) -> None:
-    for row in rows:
-        group, kind, _, ended, _ = row
-        if (tally := tallies.get((group, kind))) is None:
-            tally = tallies[group, kind] = _Tally(0, ended, ended)
-        tally.count += 1
-        tally.first_seen, tally.last_seen = (
-            min(tally.first_seen, ended),
-            max(tally.last_seen, ended),
-        )
-        _note_example(tally, row)
-
-
-def _note_example(tally: _Tally, row: Row) -> None:
-    _, _, queue, ended, job_id = row
-    tally.queues.add(queue)
-    tally.example = max(tally.example, (ended, job_id))
-
-
 def group_the_rest(store: Store, seconds: float) -> None:
     """Give a group to the failures that have none, such as those of release 0.1.0's workers."""
     deadline = time.monotonic() + seconds
@@ -191,7 +182,7 @@ def group_the_rest(store: Store, seconds: float) -> None:
 
 @pump_transaction(Mode.WRITE_NO_FLUSH)
 def _group_batch(session: Session) -> int:
-    if not (ids := session.column(_sql.ungrouped, count=_BATCH)):
+    if not (ids := sifting.ungrouped(session, _BATCH)):
         return 0
     rows = session.run(_sql.lock_errors, ids=ids)
     groups = [{"id": job_id, "error_group": failures.group_of(error)} for job_id, error in rows]

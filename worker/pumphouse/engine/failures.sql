@@ -1,29 +1,23 @@
--- name: ungrouped
-SELECT id FROM {schema}.history {with committed} WHERE {has_failed} AND error_group IS NULL
-ORDER BY error_group, kind {limit :count}
+-- name: next_group
+SELECT error_group FROM {schema}.history {with committed}
+WHERE {has_failed} AND error_group > :after ORDER BY error_group {limit 1}
 
--- name: next_groups
-SELECT error_group, kind, COUNT(*) FROM (
-    SELECT error_group, kind FROM {schema}.history {with committed}
-    WHERE {has_failed} AND error_group > :error_group ORDER BY error_group, kind {limit :count}
-) entries GROUP BY error_group, kind ORDER BY error_group, kind
-
--- name: next_kinds
-SELECT error_group, kind, COUNT(*) FROM (
-    SELECT error_group, kind FROM {schema}.history {with committed}
-    WHERE {has_failed} AND error_group = :error_group AND kind > :kind ORDER BY kind {limit :count}
-) entries GROUP BY error_group, kind ORDER BY kind
+-- name: next_kind
+SELECT kind FROM {schema}.history {with committed}
+WHERE {has_failed} AND error_group = :error_group AND kind > :after ORDER BY kind {limit 1}
 
 -- name: count
 {each}
+SELECT COUNT(*) FROM (
+    SELECT 1 AS one FROM {schema}.history {with committed}
+    WHERE {has_failed} AND error_group = :error_group AND kind = :kind
+      AND finished_at >= :since AND finished_at < :until
+    ORDER BY finished_at {limit :count}
+) entries
+
+-- name: seen
+{each}
 SELECT (
-    SELECT COUNT(*) FROM (
-        SELECT 1 AS one FROM {schema}.history {with committed}
-        WHERE {has_failed} AND error_group = :error_group AND kind = :kind
-          AND finished_at >= :since AND finished_at < :until
-        ORDER BY finished_at {limit :count}
-    ) entries
-), (
     SELECT finished_at FROM {schema}.history {with committed}
     WHERE {has_failed} AND error_group = :error_group AND kind = :kind AND finished_at >= :since
     ORDER BY finished_at {limit 1}

@@ -22,7 +22,7 @@ _FIRST_BUDGET, _GROWTH = 1_000, 4
 _LARGEST_BUDGET = 256_000
 _IDS_A_TEST = 5_000
 # Effort is counted in rows of a walk along a table. These say what other work is worth.
-_LISTED_ID, _TESTED_ID, _WALKED_TEXT = 1, 3, 2
+_LISTED_ID, _TESTED_ID, _WALKED_TEXT, _WALKED_STATUS = 1, 3, 2, 8
 
 # These are ids that the SQL matched, and the id that the search has reached, or None at the end.
 _Batch = tuple[list[int], int | None]
@@ -48,9 +48,10 @@ class TableSearch:
         self._effort = math.inf
         self.stopped_at: int | None = None  # If the search left off early, it got to this id.
 
-    def find(self, count: int, effort: float = math.inf) -> list[int]:
+    def find(self, count: int, effort: float = math.inf, after_id: int = 0) -> list[int]:
         """The first `count` matches or a few more, unless the effort runs out first."""
         self._effort = effort
+        self._candidates.keep_above(after_id)
         return self._collect(self._search(count), count)
 
     def among(self, ids: list[int], count: int) -> list[int]:
@@ -72,13 +73,16 @@ class TableSearch:
 
     def _search(self, count: int) -> Iterator[_Batch]:
         candidates, budget = self._candidates, max(min(count, _LARGEST_BUDGET), _FIRST_BUDGET)
-        candidates.narrow_by_time()
-        may_list = True
+        candidates.narrow()
+        may_list = not candidates.is_exact
         while True:
             if candidates.has_route:
                 ids, reached = candidates.follow_route(self._affordable(budget, _TESTED_ID))
                 self._effort -= len(ids) * _LISTED_ID
-                yield from self._test(ids, count, reached)
+                if candidates.is_exact:
+                    yield ids, reached
+                else:
+                    yield from self._test(ids, count, reached)
             else:
                 ids, reached = self._walk(budget, count)
                 yield ids, reached
@@ -98,6 +102,8 @@ class TableSearch:
     def _walk(self, budget: int, count: int) -> _Batch:
         """Test the table's next rows."""
         price = _WALKED_TEXT if self._sieve.reads_text else 1
+        if "statuses" in self._values and self._candidates.may_be_blocked():
+            price = _WALKED_STATUS
         rows, span = self._affordable(budget, price), self._candidates.span
         [(read, lowest, highest)] = self._session.run(_sql.next_rows, **span, count=rows)
         if not read:
@@ -139,13 +145,18 @@ def by_table(
 
 
 def newest(
-    session: Session, where: JobFilter, count: int, effort: float
+    session: Session,
+    where: JobFilter,
+    count: int,
+    effort: float = math.inf,
+    among: Sequence[State] = tuple(State),
 ) -> tuple[list[int], int | None]:
     """Up to `count` matches, newest first, and the id at which the effort ran out, if it did."""
     ids: set[int] = set()
     floor = 0
-    for table in by_table(session, where, tuple(State)):
-        ids.update(table.find(count, effort))
+    for table in by_table(session, where, among):
+        # No job below the id at which the first table stopped can be among the answers.
+        ids.update(table.find(count, effort, after_id=floor - 1))
         floor = max(floor, table.stopped_at or 0)
     found = sorted((each for each in ids if each >= floor), reverse=True)[:count]
     return found, floor if floor and len(found) < count else None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pumphouse.engine import paging, roll_up, workers
+from pumphouse.engine import paging, roll_up, skip_scan, workers
 from pumphouse.engine.transaction import transaction
 from pumphouse.errors import InvalidInput
 from pumphouse.model import tallies
@@ -77,8 +77,6 @@ def _named_in_part(text: str, names: set[str], is_prefix: bool = False) -> list[
 
 def _tags_with(session: Session, value: str) -> list[str]:
     """The names of the tags that have this value on some job."""
-    names = [""]
-    while len(names) <= _MOST_TAG_NAMES and (more := session.column(_sql.tag, after=names[-1])):
-        names += more
-    rows = [{"name": name, "value": value} for name in names[1:]]
+    names = skip_scan.values(session, _sql.next_tag, _MOST_TAG_NAMES)
+    rows = [{"name": name, "value": value} for name in names]
     return [name for (name,) in session.run_many(_sql.tag_with_value, rows)]

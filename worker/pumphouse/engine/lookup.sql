@@ -1,4 +1,4 @@
--- name: tag
+-- name: next_tag
 SELECT name FROM {schema}.tag {with committed} WHERE name > :after ORDER BY name {limit 1}
 
 -- name: tag_with_value

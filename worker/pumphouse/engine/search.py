@@ -121,6 +121,8 @@ def find(
     within: list[int] | None = None,
 ) -> list[int]:
     """The ids of matching jobs. `among` holds the states that count when the filter names none."""
+    if within is None and not oldest_first:
+        return filtering.newest(session, where, count, among=among)[0]
     ids = []
     for table in filtering.by_table(session, where, among, oldest_first):
         ids += table.find(count) if within is None else table.among(within, count)

@@ -25,12 +25,19 @@ _PLAIN = re.compile("[a-z0-9 .,:_-]+")  # No JSON encoder escapes these.
 _TESTED_TAG, _READ_ROW, _BYTES_A_UNIT = 3, 10, 100
 
 
+def ungrouped(session: Session, count: int) -> list[int]:
+    """Some of the failed jobs that have yet to be given a group."""
+    return session.column(_sql.ungrouped, count=count)
+
+
 class Sieve:
     def __init__(self, session: Session, where: JobFilter, table: dict[str, int]) -> None:
         self._session = session
         self._table = table
         self._tags = where.get("tags") or {}
         self._group = where.get("error_group")
+        if self._group and not ungrouped(session, 1):
+            self._group = None
         self._text = (where.get("text") or "").lower()
         self._brief_text = (where.get("brief_text") or "").lower()
         # Args hold quotes and backslashes escaped.
@@ -52,7 +59,7 @@ class Sieve:
                 tagged = set(self._session.column(_sql.tagged, ids=some, name=name, value=value))
                 some = [each for each in some if each in tagged]
             if self._group:
-                rows = self._session.run(_sql.ungrouped, ids=some)
+                rows = self._session.run(_sql.ungrouped_errors, ids=some)
                 work += len(some) + len(rows) * _READ_ROW * 3
                 group = failures.parse_key(self._group)
                 others = {job_id for job_id, error in rows if failures.group_of(error) != group}

@@ -5,6 +5,10 @@ WHERE job_id {in :ids} AND COALESCE(name, '') = :name AND COALESCE(value, '') = 
 ORDER BY job_id
 
 -- name: ungrouped
+SELECT id FROM {schema}.history {with committed} WHERE {has_failed} AND error_group IS NULL
+ORDER BY error_group, kind {limit :count}
+
+-- name: ungrouped_errors
 SELECT id, {start_of error} FROM {schema}.history {with seek}
 WHERE id {in :ids} AND error_group IS NULL
 

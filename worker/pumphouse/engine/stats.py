@@ -1,14 +1,16 @@
 """Which queues there are, and how deep each is."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from msgspec import structs
 
-from pumphouse.engine import queues, workers
+from pumphouse.engine import queues, skip_scan, workers
 from pumphouse.engine.transaction import pump_transaction, transaction
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.queues import QueueRecord, QueueSettings
 from pumphouse.model.states import StoredState
+from pumphouse.model.validation import MAX_INT
 from pumphouse.stores.base import Mode, Session
 from pumphouse.stores.sql_template import Statements
 from pumphouse.stores.steps import Row
@@ -16,7 +18,7 @@ from pumphouse.stores.steps import Row
 _sql = Statements(__file__)
 
 _PRIORITIES_SEARCHED = 20
-_REVIEWS_SEARCHED = 10_000
+_REVIEWS_SEARCHED, _FEWEST_REVIEWS = 10_000, 10  # The queues share the first number.
 _LONGEST_UNSERVED_PAUSE = 30 * MICROSECONDS  # This matches `retries.unserved_pause`.
 
 
@@ -34,31 +36,36 @@ class _Counts(NamedTuple):
     review: int | None  # This is the id of a waiting review, if there is one.
 
 
-def queue_names_in(session: Session, *states: StoredState) -> list[str]:
+def queue_names_in(
+    session: Session, *states: StoredState, after: str = "", most: int = MAX_INT
+) -> list[str]:
     """The queues that have a job in any of the states, found with one index probe each."""
     found: set[str] = set()
     for state in states:
         where = {"ended" if state.has_ended else "live": 1, "state": state}
-        if session.store.recurses_with_limit:
-            found.update(session.column(_sql.queues, **where))
-        else:
-            names = [""]
-            while names := session.column(_sql.next_queue, **where, after=names[0]):
-                found.update(names)
-    return sorted(found)
+        found.update(skip_scan.values(session, _sql.next_queue, most, after, **where))
+    return sorted(found)[:most]
 
 
 @transaction(Mode.READ)
-def queue_names(session: Session) -> list[str]:
-    found = set(queue_names_in(session, *StoredState))
+def queue_names(session: Session, after: str = "", limit: int = MAX_INT) -> list[str]:
+    found = set(queue_names_in(session, *StoredState, after=after, most=limit))
     found.update(each.name for each in queues.all_settings(session))
     found.update(name for worker in workers.alive.within(session) for name in worker.queues)
-    return sorted(found)
+    return sorted(name for name in found if name > after)[:limit]
 
 
 def unreviewed(session: Session, queue: str, count: int) -> list[Row]:
     """For each waiting review, its job's id, stored state, state as users see it, and run time."""
-    return session.run(_sql.unreviewed, queue=queue, count=min(count, _REVIEWS_SEARCHED))
+    return unreviewed_in(session, [queue], count)[queue]
+
+
+def unreviewed_in(session: Session, names: list[str], count: int) -> dict[str, list[Row]]:
+    found: dict[str, list[Row]] = defaultdict(list)
+    rows = [{"queue": name, "count": min(count, _REVIEWS_SEARCHED)} for name in names]
+    for row in session.run_many(_sql.unreviewed, rows):
+        found[row[0]].append(row[1:])
+    return found
 
 
 def passable_run_times(reviews: list[Row]) -> list[int]:
@@ -77,8 +84,11 @@ def record(
     return _record(session, settings, counts, reviews, ready_since, count_limit)
 
 
-def _counts(session: Session, names: list[str], count_limit: int) -> list[_Counts]:
+def _counts(
+    session: Session, names: list[str], count_limit: int, only_waiting: bool = False
+) -> list[_Counts]:
     same = {"count": count_limit, "soon": session.now + _LONGEST_UNSERVED_PAUSE}
+    same["other_count"] = 1 if only_waiting else count_limit
     rows = session.run_many(_sql.counts, [{"queue": name, **same} for name in names])
     return [_Counts(*row) for row in rows]
 
@@ -127,18 +137,20 @@ def _record(
 
 @transaction(Mode.READ)
 def records(
-    session: Session, count_limit: int, names: list[str] | None = None
+    session: Session, count_limit: int, names: list[str] | None = None, only_waiting: bool = False
 ) -> list[QueueRecord]:
-    """The queues named, or all of them."""
+    """The queues named, or all of them. `only_waiting` counts at most one later or failed job."""
     names = queue_names.within(session) if names is None else names
-    counts = dict(zip(names, _counts(session, names, count_limit), strict=True))
+    counts = dict(zip(names, _counts(session, names, count_limit, only_waiting), strict=True))
     ready_since = _ready_since(session, [name for name in names if counts[name].ready])
     settings = {each.name: each for each in queues.all_settings(session)}
+    to_review = [name for name, its in counts.items() if its.blocked and its.review]
+    share = max(_REVIEWS_SEARCHED // (len(to_review) or 1), _FEWEST_REVIEWS)
+    reviews = unreviewed_in(session, to_review, min(count_limit, share))
     found = []
     for name in names:
         own, its = settings.get(name) or QueueSettings(name=name), counts[name]
-        reviews = unreviewed(session, name, count_limit) if its.blocked and its.review else []
-        found.append(_record(session, own, its, reviews, ready_since, count_limit))
+        found.append(_record(session, own, its, reviews[name], ready_since, count_limit))
     return found
 
 

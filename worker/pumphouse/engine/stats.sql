@@ -4,20 +4,6 @@ SELECT queue FROM
     {if :ended} {schema}.history
 {with committed} WHERE state = {literal :state} AND queue > :after ORDER BY queue {limit 1}
 
--- name: queues
--- This repeats `next_queue` in one statement.
-WITH {recursive} found (name) AS (
-    SELECT {empty_name}
-    UNION ALL
-    SELECT (
-        SELECT queue FROM
-            {if :live} {schema}.job
-            {if :ended} {schema}.history
-        WHERE state = {literal :state} AND queue > found.name ORDER BY queue {limit 1}
-    ) FROM found WHERE name IS NOT NULL
-)
-SELECT name FROM found WHERE name > ''
-
 -- name: counts
 {each}
 SELECT (
@@ -35,7 +21,7 @@ SELECT (
     SELECT COUNT(*) FROM (
         SELECT run_at FROM {schema}.job {with committed}
         WHERE state = {scheduled} AND queue = :queue AND run_at > :now
-        ORDER BY run_at {limit :count}
+        ORDER BY run_at {limit :other_count}
     ) scheduled
 ), (
     SELECT COUNT(*) FROM {schema}.job {with committed} WHERE state = {running} AND queue = :queue
@@ -53,7 +39,7 @@ SELECT (
 ), (
     SELECT COUNT(*) FROM (
         SELECT finished_at FROM {schema}.history {with committed}
-        WHERE state = {failed} AND queue = :queue ORDER BY finished_at {limit :count}
+        WHERE state = {failed} AND queue = :queue ORDER BY finished_at {limit :other_count}
     ) failed
 ), (
     -- A job that no worker has a handler for is put off by half a minute at most.
@@ -82,9 +68,10 @@ ORDER BY precedence, run_at {limit 1}
 
 -- name: unreviewed
 -- Returns the job that each waiting review is about.
-SELECT j.id, j.state, j.status, j.run_at
+{each}
+SELECT subjects.queue, j.id, j.state, j.status, j.run_at
 FROM (
-    SELECT COALESCE((
+    SELECT r.queue, COALESCE((
         SELECT o.id FROM {schema}.job o {with committed}
         WHERE o.queue = r.queue AND o.ordering_key >= r.ordering_key
           AND o.ordering_key <= r.ordering_key

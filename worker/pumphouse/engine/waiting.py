@@ -26,7 +26,7 @@ from pumphouse.stores.sql_template import Statements
 
 _sql = Statements(__file__)
 
-_JOBS_COUNTED = 200_000  # The queues share this many, so that many deep ones cost no more than few.
+_JOBS_COUNTED = 100_000  # The queues share this many, so that many deep ones cost no more than few.
 _LEAST_COUNT_LIMIT = 100
 _BLOCKED = Holdup(Cause.BLOCKED, "It waits behind a key or a parent.")
 _PHASES = {
@@ -85,7 +85,7 @@ def waiting_queues(session: Session, count_limit: int = 10_000) -> list[WaitingQ
     if not (names := stats.queue_names_in(session, *states)):
         return []
     count_limit = min(count_limit, max(_JOBS_COUNTED // len(names), _LEAST_COUNT_LIMIT))
-    records = stats.records.within(session, count_limit, names)
+    records = stats.records.within(session, count_limit, names, only_waiting=True)
     records = [each for each in records if each.due or each.blocked or each.unserved]
     rows = [{"queue": each.name, "count": count_limit} for each in records if each.unserved]
     unserved = {queue: rest for queue, *rest in session.run_many(_sql.oldest_unserved, rows)}

@@ -12,6 +12,5 @@ SEARCH_MACROS: dict[str, Macro] = {
     "row_locks": "",
     "lower": "LOWER(%s)",
     "start_of": f"SUBSTR(%s, 1, {LONGEST_LINE})",
-    "empty_name": "''",
     "literal": "%s",  # This is for a text that is expanded but not bound.
 }

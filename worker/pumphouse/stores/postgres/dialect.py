@@ -120,7 +120,6 @@ _MACROS: dict[str, macros.Macro] = {
         FROM unnest(CAST(:ids AS bigint[])) listed
     ))""",
     "limit": "LIMIT %s",
-    "empty_name": "CAST('' AS text) COLLATE \"C\"",
     "bytes": "octet_length(%s)",
     "lower": 'lower(%s COLLATE "C")',
     # With an equality the planner would drop the ORDER BY, and could then walk the primary key.
