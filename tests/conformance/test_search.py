@@ -123,7 +123,7 @@ def expectations(now):
         ({"retrying": True}, lambda j: j.error and not j.state.ended),
         ({"retrying": False}, lambda j: not j.error or j.state.ended),
         ({"text": "NOTE 5"}, lambda j: j.args and j.args["note"].startswith("Note 5")),
-        ({"brief_text": "not"}, lambda j: "not" in (j.error or "")),
+        ({"brief_text": "lookuperr"}, lambda j: "LookupError" in (j.error or "")),
         ({"error_group": NOT_FOUND}, lambda j: j.state == "failed" and "Order" in j.error),
     ]
 

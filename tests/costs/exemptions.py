@@ -26,7 +26,12 @@ ALWAYS = [
     Exemption(
         "No index has both state and id, so a listing reads the state or the newer ids, if fewer.",
         5,
-        ("filtering.*_in_state", "filtering.matches"),
+        ("candidates.*_in_state", "filtering.matches", "filtering.next_rows"),
+    ),
+    Exemption(
+        "It passes over the index entries of other groups of failures, but not their rows.",
+        1,
+        ("candidates.failed error_group", "candidates.failed ungrouped"),
     ),
 ]
 
@@ -46,6 +51,7 @@ BESIDE_A_HELD_SNAPSHOT = [
         0.5,
         ("running_jobs(): *WHERE state = 1 AND queue",),
     ),
+    Exemption("It finds the live job nearest to an id, for a person.", 8, ("candidates.end live",)),
     Exemption("It reads a queue's head when a worker stops.", 0.5, ("settle.heads",)),
     Exemption(
         "It reads a queue's running jobs, on a timer or after a fault, and never for each job.",
@@ -59,12 +65,11 @@ BESIDE_A_HELD_SNAPSHOT = [
     Exemption(
         "It counts or lists a queue's jobs for a person or the autoscaler, in one pass.",
         1.5,
-        ("demand.running", "demand.times", "filtering.", "stats.", "waiting."),
+        ("demand.running", "demand.times", "candidates.", "filtering.", "stats.", "waiting."),
     ),
 ]
 
 NOT_RUN = {
-    "stats.next_live_queue": "Only SQL Server runs it.",
     "sandbox.": "The Sandbox runs the few jobs of one test.",
     "add_jobs(): *UPDATE*inbox": "It needs a race between two enqueues. It is a look-up by job_id.",
     "claim(): *paused = paused": "It needs a pooler. It is a look-up by the queue's name.",

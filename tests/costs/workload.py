@@ -15,11 +15,9 @@ from pumphouse.engine import (
     diagnosis,
     emptiness,
     expiry,
-    filtering,
     ids,
     installation,
     leases,
-    paging,
     permits,
     progress,
     queues,
@@ -46,6 +44,7 @@ from pumphouse.model.workers import HintState, WorkerReport
 from pumphouse.stores.base import Mode
 from pumphouse.stores.caller_connection import executor_on
 from pumphouse.stores.macros import COMMON_MACROS
+from tests.costs import searches
 from tests.costs.backlog import QUEUES, new_key
 from tests.costs.hooks import fire_hooks
 from tests.support.figures import Timeline
@@ -62,18 +61,15 @@ _DAY = 86_400_000_000
 # A statement may read up to a fixed number of rows. Each such number is lowered to one that even
 # the small backlog reaches.
 BOUNDS = [
+    *searches.BOUNDS,
     (claims, "PROMOTION_BATCH", 4),
     (clock, "_RECENT_JOBS", 10),
     (demand, "COUNT_LIMIT", 10),
     (demand, "_RECENT", 10),
     (diagnosis, "SAMPLE", 10),
     (emptiness, "_SAMPLE", 10),
-    (filtering, "_FIRST_BUDGET", 10),
-    (filtering, "_MOST_REVIEWS", 10),
     (dependencies, "_CHILDREN", 4),
     (dependencies, "_MOST_ROWS", 20),
-    (paging, "ID_WINDOW", 20),
-    (paging, "_FEW", 20),
     (permits, "_PAGE", 10),
     (permits, "_PAGES", 2),
     (suspects, "_RECENT_ATTEMPTS", 10),
@@ -331,6 +327,7 @@ async def run_dependent_jobs(client, pump):
 
 
 step(fire_hooks)
+step(searches.search_in_every_way)
 
 
 @step

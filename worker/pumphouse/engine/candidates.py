@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from msgspec import json
 
-from pumphouse.engine import skip_scan, stats
+from pumphouse.engine import sifting, skip_scan, stats
 from pumphouse.model import failures, filters, validation
 from pumphouse.model.durations import microseconds
 from pumphouse.model.filters import KEYS, TIMES, JobFilter
@@ -139,7 +139,9 @@ class Candidates:
                 ]
             )
         if (group := self.values.get("error_group")) is not None:
-            routes.append([(_sql.failed, {"error_group": group}), (_sql.failed, {"ungrouped": 1})])
+            routes.append([(_sql.failed, {"error_group": group})])
+            if sifting.ungrouped(self._session, 1):
+                routes[-1].append((_sql.failed, {"ungrouped": 1}))
         elif self._states == [State.FAILED]:
             routes.append([(_sql.failed, {})])
         return routes
