@@ -2,12 +2,13 @@
 
 import asyncio
 import itertools
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 
 from pumphouse import NewJob
+from pumphouse.engine import expiry
 from tests.conformance.marks import one_client, only_on
 from tests.conformance.test_tags import tag_rows
 from tests.support.store_access import sql, states, waits_for_a_lock
@@ -40,6 +41,18 @@ async def test_job_that_has_started_is_left_alone(client, pump):
     second = await client.enqueue("kind", 2, **REPLACE)
 
     assert [(await client.get(each)).args for each in (first, second)] == [1, 2]
+
+
+async def test_expired_job_absorbs_no_duplicate_but_can_be_replaced(client, store, pump):
+    past = datetime(2020, 1, 1, tzinfo=UTC)
+    expired = await client.enqueue("kind", coalesce_key="key", expires=past)
+
+    newer = await client.enqueue("kind", coalesce_key="key", expires=past)
+    assert await client.enqueue("kind", **REPLACE) == newer != expired
+
+    assert await pump.claim() == [newer]
+    expiry.cancel_expired(store)
+    assert await states(client, expired) == ["cancelled"]
 
 
 async def test_due_job_keeps_its_place(client, pump):

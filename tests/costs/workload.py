@@ -132,6 +132,9 @@ async def tag_and_replace_jobs(client, pump):
     for _ in range(2):
         client.enqueue("kind", tags={"old": new_key()}, **replacing)
     client.enqueue_many([NewJob("kind", tags={"old": "yes"})] * 2)
+    set_column(client, expired := client.enqueue("kind", coalesce_key="stale"), "expires_at = 1")
+    client.enqueue("kind", coalesce_key="stale")
+    client.delete(expired)
     pump.succeed(*await pump.claim())
 
 

@@ -63,6 +63,18 @@ def insert_batch(dialect: Dialect, insert_set: InsertSet) -> Steps[list[int]]:
         elif options.ordering_key or options.concurrency_key:
             yield from run(_sql.review_keys, **values)
 
+    def merge(options: Options, n: int) -> Steps[bool]:
+        """Returns whether a waiting job with the coalesce key stands for this one."""
+        rows = yield from run(_sql.unstarted, kind=options.kind, key=options.coalesce_key, now=now)
+        for other, queue, has_expired in rows:
+            if has_expired and options.on_duplicate != "replace":
+                yield from run(_sql.stop_absorbing, id=other, now=now)
+                return False
+            ids[n] = other
+            if options.on_duplicate == "replace":
+                yield from replace(options, n, queue)
+        return bool(rows)
+
     def replace(options: Options, n: int, queue: str) -> Steps[None]:
         values = values_of(options) | {"id": ids[n], "args": insert_set.args[n].decode()}
         for statement in (_sql.replace, _sql.forget_tags, _sql.insert_tags, _sql.review_replaced):
@@ -74,13 +86,7 @@ def insert_batch(dialect: Dialect, insert_set: InsertSet) -> Steps[list[int]]:
         if options.idempotency_key and (known := (yield from run(_sql.first_of_key, **keys))):
             ids[n] = known[0][0]
             return
-        if options.coalesce_key and (
-            known := (yield from run(_sql.unstarted, kind=options.kind, key=options.coalesce_key))
-        ):
-            ids[n] = known[0][0]
-            if options.on_duplicate == "replace":
-                yield from replace(options, n, known[0][1])
-        else:
+        if not (options.coalesce_key and (yield from merge(options, n))):
             yield from insert(options, n, n + 1)
         if options.idempotency_key:
             yield from run(_sql.remember_key, **keys, job_id=ids[n])

@@ -19,7 +19,11 @@ SELECT job_id FROM {schema}.inbox WHERE kind = :kind AND idempotency_key = :idem
 INSERT INTO {schema}.inbox (kind, idempotency_key, job_id) VALUES (:kind, :idempotency_key, :job_id)
 
 -- name: unstarted
-SELECT id, queue FROM {schema}.job WHERE kind = :kind AND coalesce_key = :key AND claimed_at IS NULL
+SELECT id, queue, expires_at <= :now FROM {schema}.job
+WHERE kind = :kind AND coalesce_key = :key AND claimed_at IS NULL
+
+-- name: stop_absorbing
+UPDATE {schema}.job SET claimed_at = :now WHERE id = :id
 
 -- name: insert_jobs
 INSERT INTO {schema}.job (

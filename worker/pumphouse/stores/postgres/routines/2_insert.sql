@@ -99,6 +99,7 @@ DECLARE
     now bigint := {schema}.clock();
     due bigint := greatest(o.run_at, now + o.delay, now);
     other bigint;
+    has_expired boolean;
 BEGIN
     WHILE o.idempotency_key IS NOT NULL AND other IS NULL LOOP
         INSERT INTO {schema}.inbox VALUES (o.kind, o.idempotency_key, new_id)
@@ -129,9 +130,13 @@ BEGIN
             EXIT WHEN FOUND;
             CONTINUE WHEN o.on_duplicate = 'replace';
             -- The lock keeps claims off the other job until this transaction has ended.
-            SELECT id INTO other FROM {schema}.job
+            SELECT id, expires_at <= now INTO other, has_expired FROM {schema}.job
             WHERE kind = o.kind AND coalesce_key = o.coalesce_key AND claimed_at IS NULL
             FOR KEY SHARE;
+            IF has_expired THEN -- It will never run, so it stops absorbing.
+                UPDATE {schema}.job SET claimed_at = now WHERE id = other;
+                CONTINUE;
+            END IF;
         END IF;
         IF other IS NOT NULL THEN
             UPDATE {schema}.inbox SET job_id = other

@@ -118,6 +118,10 @@ BEGIN
         )
             UPDATE {schema}.job WITH (READCOMMITTEDLOCK) SET claimed_at = @now
             WHERE id = @other AND claimed_at IS NULL AND run_at < @now - 100000;
+        -- A job that has expired will never run, so it stops absorbing too.
+        IF ISNULL(@on_duplicate, N'keep') <> N'replace'
+            UPDATE {schema}.job WITH (READCOMMITTEDLOCK) SET claimed_at = @now
+            WHERE id = @other AND claimed_at IS NULL AND expires_at <= @now;
         -- The write keeps claims off the other job until this transaction has ended.
         UPDATE {schema}.job WITH (READCOMMITTEDLOCK) SET linked = linked
         WHERE id = @other AND claimed_at IS NULL;
