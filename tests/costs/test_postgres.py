@@ -27,7 +27,8 @@ _EXPLAIN = {
 }
 _RELATIONS = "FROM pg_class WHERE relnamespace = 'pumphouse'::regnamespace"
 _FIRST_COLUMNS = f"""
-    SELECT relname, substring(pg_get_indexdef(oid, 1, true), '[a-z_]+') {_RELATIONS} AND relkind = 'i'
+    SELECT relname, substring(pg_get_indexdef(oid, 1, true), '[a-z_]+')
+    {_RELATIONS} AND relkind = 'i'
 """
 
 

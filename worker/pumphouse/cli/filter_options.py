@@ -29,7 +29,7 @@ _TEXTS = {
 
 
 def _option(kind: Any, *names: str, **settings: Any) -> Any:
-    return Annotated[kind | None, typer.Option(*names, rich_help_panel="Filters", **settings)]
+    return Annotated[kind | None, typer.Option(*names, **settings)]
 
 
 _OPTIONS = {
