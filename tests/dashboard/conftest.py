@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 from pumphouse import App, Client, Job
+from tests.dashboard.scene import Scene
 from tests.support.processes import free_port
 from tests.support.waiting import until
 from tests.support.workers import worker_on_thread
@@ -54,3 +57,21 @@ def page(browser):
         opened.on("console", lambda line: "Content Security" in line.text and faults.append(line))
         yield opened
     assert not faults
+
+
+@pytest.fixture
+def scene(migrated_postgres_url):
+    with closing(Scene(migrated_postgres_url)) as made:
+        yield made
+
+
+@pytest.fixture
+def visit(scene, serve, page):
+    """Opens a path of the scene's dashboard, and returns the page."""
+    address = serve(scene.url)
+
+    def go(path):
+        page.goto(address + path)
+        return page
+
+    return go

@@ -58,7 +58,7 @@ def test_a_page_follows_the_store_and_is_worked_by_keyboard_alone(sqlite_url, se
         page.keyboard.press("Enter")
         expect(page.get_by_role("button", name="Resume mail")).to_be_visible()
 
-        page.keyboard.type(f"/{job_id}\n")
+        page.keyboard.type(f"/#{job_id}\n")
         expect(page.locator("#why")).to_have_text('The queue "mail" is paused.')
         page.get_by_role("button", name="Cancel").press("Enter")
         expect(page.locator("h1")).to_contain_text("cancelled")

@@ -76,15 +76,15 @@ def test_no_button_is_swapped_under_the_pointer(sqlite_url, serve, page):
 
 def test_what_is_being_typed_survives_a_refresh(sqlite_url, serve, page):
     page.goto(f"{serve(sqlite_url)}/jobs")
-    page.get_by_label("State").select_option("failed")
-    page.get_by_label("Kind").fill("rep")
+    page.get_by_label("Filter by").select_option("kind")
+    page.get_by_label("Value").fill("rep")
     with Client(sqlite_url) as client:
         client.enqueue("report")
     refresh(page)
     expect(page.locator("table")).to_contain_text("report")
     page.keyboard.type("ort")
-    expect(page.get_by_label("Kind")).to_have_value("report")
-    expect(page.get_by_label("State")).to_have_value("failed")
+    expect(page.get_by_label("Value")).to_have_value("report")
+    expect(page.get_by_label("Filter by")).to_have_value("kind")
 
 
 def test_live_stays_off_across_navigation_and_the_page_shows_its_age(sqlite_url, serve, page):
@@ -139,22 +139,3 @@ def test_a_page_whose_request_hangs_does_not_pass_for_live(sqlite_url, serve, pa
     until(lambda: refresh(page) or unanswered)
     page.clock.fast_forward(12_000)
     expect(page.locator("#stale")).to_contain_text("slow to answer")
-
-
-def test_every_page_fits_a_narrow_screen(sqlite_url, serve, page, run_all):
-    name = "a-long-name-with-no-end" + "x" * 60
-    [failed] = run_all(sqlite_url, [NewJob("bad", {name: name})])
-    with Client(sqlite_url) as client:
-        client.enqueue_many([NewJob(name, queue=name)] * 300)
-        client.set_limits(name, rate="5/s", max_running=3)
-        client.set_schedule(name, "0 3 * * *", kind=name)
-    page.set_viewport_size({"width": 360, "height": 700})
-    address = serve(sqlite_url)
-    cut_off = """elements => elements
-        .filter(each => each.checkVisibility() && each.getBoundingClientRect().right > 360)
-        .map(each => each.outerHTML.slice(0, 80))"""
-    for path in ("/", "/queues", "/jobs", "/workers", "/schedules", f"/jobs/{failed}"):
-        page.goto(address + path)
-        assert page.locator("body *:not(svg *)").evaluate_all(cut_off) == [], path
-    page.locator("summary").click()
-    assert page.locator("details pre").bounding_box()["width"] > 300

@@ -11,7 +11,7 @@ from tests.support.workers import RecordingWorker
 TOKEN = "a-token-of-sixteen-or-more"
 
 
-async def test_workers_page_lists_a_worker_until_it_leaves(url, serve, client_of):
+async def test_workers_page_says_when_a_worker_has_left(url, serve, client_of):
     address, client = serve(url), client_of(url)
     async with httpx.AsyncClient(base_url=address, timeout=60) as http:
         assert "No worker is up" in (await http.get("/workers")).text
@@ -23,7 +23,8 @@ async def test_workers_page_lists_a_worker_until_it_leaves(url, serve, client_of
 
         await eventually(lambda: not client.workers())
         page = (await http.get("/workers")).text
-        assert "No worker is up" in page and worker.pump.name not in page
+        up, _, left = page.partition('id="left"')
+        assert "No worker is up" in up and worker.pump.name not in up and worker.pump.name in left
 
 
 def test_every_page_renders_what_the_store_holds(url, serve, run_all):

@@ -90,13 +90,20 @@ def count(number: int, limit: int | None = None) -> str:
     return f"{number:,}+" if limit and number >= limit else f"{number:,}"
 
 
-def pretty_json(stored: msgspec.Raw) -> str:
+def zoned_clock(moment: datetime) -> str:
+    return f"{moment:%a} {moment.day} {moment:%b %Y %H:%M:%S %Z}"
+
+
+def indented(stored: msgspec.Raw) -> str:
     """The JSON is indented without being parsed, so that every number keeps its digits."""
     text = bytes(stored).decode()
     try:
-        shown = msgspec.json.format(text) if len(text) <= _LONGEST_JSON else text
+        return msgspec.json.format(text) if len(text) <= _LONGEST_JSON else text
     except msgspec.DecodeError:
-        shown = text
-    if len(shown) <= _LONGEST_JSON:
+        return text
+
+
+def pretty_json(stored: msgspec.Raw) -> str:
+    if len(shown := indented(stored)) <= _LONGEST_JSON:
         return shown
     return f"{shown[:_LONGEST_JSON]}\n… `pumphouse jobs show --json` prints the rest."

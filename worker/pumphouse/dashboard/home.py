@@ -2,20 +2,22 @@
 
 from urllib.parse import urlencode
 
-from pumphouse.client.client import Client
+from pumphouse.client.console import Console
 from pumphouse.dashboard import pages, present, readouts, span
 from pumphouse.dashboard.charts import Chart
-from pumphouse.dashboard.messages import Redirect
+from pumphouse.dashboard.messages import Redirect, Request
+from pumphouse.dashboard.rendering import Values
 from pumphouse.model import validation
 from pumphouse.model.stats import Stats, TimeLost
 from pumphouse.model.waits import PROMPT
+from pumphouse.model.workers import Presence
 
 _STEPS = 100
 _WORST_QUEUES = 10
 
 
-def page(client: Client, given: pages.Given) -> pages.Values:
-    inspector = client.inspector
+def page(console: Console, request: Request) -> Values:
+    client, inspector, given = console.client, console.inspector, request.given
     now = inspector.now()
     asked = span.parse(given, now)
     scope = {key: validation.name(given[key], key) for key in ("queue", "kind") if given.get(key)}
@@ -28,9 +30,11 @@ def page(client: Client, given: pages.Given) -> pages.Values:
         # A typed time such as 14:05 would mean another span tomorrow, so it is spelled out.
         raise Redirect(address())
 
-    workers = client.workers()
+    known = console.workers()
+    workers = [each.report for each in known if each.is_up]
+    lost = [each.report for each in known if each.presence is Presence.LOST]
     recent = client.stats(present.RECENT_SECONDS)
-    state = present.describe(inspector.waiting_queues(), workers, recent, now)
+    state = present.describe(inspector.waiting_queues(), workers, recent, now, lost)
     queue, kind = scope.get("queue"), scope.get("kind")
     overview = inspector.overview(
         asked.end - asked.start, queue, kind, end=asked.end, steps=_STEPS, limit=_WORST_QUEUES
@@ -43,7 +47,7 @@ def page(client: Client, given: pages.Given) -> pages.Values:
     waits = [*stats.worst, *(wait for each in causes for wait in each.worst)]
     groups = [*overview.queues.values(), *overview.kinds.values()]
     named = {each.job_id for each in waits} | {e.worst_job_id for e in groups if e.worst_job_id}
-    polling_is_normal = pages.polling_is_normal(client)
+    polling_is_normal = pages.polling_is_normal(console)
     return {
         "present": state,
         "workers": workers,

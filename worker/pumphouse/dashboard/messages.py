@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pumphouse.errors import PumphouseError
+
 Pairs = Sequence[tuple[str, str]]
 
 
@@ -30,6 +32,14 @@ class Response(NamedTuple):
     status: int
     body: bytes
     headers: Mapping[str, str]
+
+
+class Forbidden(PumphouseError):
+    """The user may not do this."""
+
+
+class NotFound(PumphouseError, LookupError):
+    """The dashboard has no such page."""
 
 
 class Redirect(Exception):

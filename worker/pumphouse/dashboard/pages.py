@@ -1,20 +1,25 @@
-"""The pages. Each function takes a client and a request's values, and returns template values."""
+"""The pages of queues, workers, schedules and single jobs. Each returns its template's values."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
 
-from pumphouse.client.client import Client
-from pumphouse.dashboard import run_bars
+from msgspec import structs
+
+from pumphouse.client.console import Console
+from pumphouse.dashboard import family_tree, filters, story, wording
+from pumphouse.dashboard.messages import Forbidden, Request
+from pumphouse.dashboard.rendering import Values
 from pumphouse.errors import InvalidInput
-from pumphouse.model import validation
-from pumphouse.model.filters import JobFilter
+from pumphouse.model import schedules, validation, values
+from pumphouse.model.family import Member
 from pumphouse.model.hints import HintReach
-from pumphouse.model.jobs import State
+from pumphouse.model.jobs import Action, JobRecord, State
+from pumphouse.model.queues import limit_as_text
+from pumphouse.model.workers import Presence
 
-Given = Mapping[str, str]
-Values = dict[str, Any]
-
-_PAGE = 50
+PAGE = 50
+_WORKERS = 100
+_GONE_WORKERS = 30
 _COUNTED = 40_000  # About this many jobs of each state are counted, over all queues on a page.
 
 
@@ -25,53 +30,109 @@ def job_id(text: str) -> int:
     return validation.job_id(int(digits))
 
 
-def polling_is_normal(client: Client) -> bool:
-    return client.inspector.hint_reach is not HintReach.EVERYWHERE
+def polling_is_normal(console: Console) -> bool:
+    return console.inspector.hint_reach is not HintReach.EVERYWHERE
 
 
-def queue_list(client: Client, given: Given) -> Values:
-    names = [name for name in client.inspector.queue_names() if name > given.get("after", "")]
-    shown, alive = names[:_PAGE], client.workers()
-    limit = 10_000 if len(shown) * 10_000 <= _COUNTED else 1_000
+def presence(console: Console, jobs: Iterable[JobRecord]) -> dict[str, Presence]:
+    running = [job for job in jobs if job.state is State.RUNNING]
+    claims = sorted(
+        (job.worker, job.claimed_at) for job in running if job.worker and job.claimed_at
+    )
+    return console.presence_of(dict(claims)) if claims else {}
+
+
+def _name(request: Request) -> str:
+    return validation.name(request.given.get("name", ""), "name", validation.MAX_KEY)
+
+
+def _queues(console: Console, names: list[str]) -> Values:
+    limit = 10_000 if len(names) * 10_000 <= _COUNTED else 1_000
     return {
-        "queues": client.inspector.queues(limit, shown),
-        "serving": {name: sum(name in each.queues for each in alive) for name in shown},
-        "next_after": shown[-1] if names[_PAGE:] else None,
+        "queues": console.inspector.queues(limit, names),
+        "serving": Counter(name for each in console.client.workers() for name in each.queues),
     }
 
 
-def worker_list(client: Client, given: Given) -> Values:
-    return {"workers": client.workers()}
+def queue_list(console: Console, request: Request) -> Values:
+    after = request.given.get("after", "")
+    names = [name for name in console.inspector.queue_names() if name > after]
+    return _queues(console, names[:PAGE]) | {"next_after": names[PAGE:] and names[PAGE - 1]}
 
 
-def schedule_list(client: Client, given: Given) -> Values:
-    return {"schedules": client.schedules()}
+def queue(console: Console, request: Request) -> Values:
+    found = _queues(console, [validation.name(_name(request), "queue")])
+    limits = structs.asdict(found["queues"][0].limits)
+    return found | {"limits": {name: limit_as_text(name, value) for name, value in limits.items()}}
 
 
-def job_list(client: Client, given: Given) -> Values:
-    where = JobFilter(
-        state=given.get("state") or None,
-        queue=given.get("queue", "").strip() or None,
-        kind=given.get("kind", "").strip() or None,
+def worker_list(console: Console, request: Request) -> Values:
+    start = max(0, values.parse_integer(request.given.get("start", "0"), "start"))
+    known = console.workers()
+    up = sorted(
+        (each for each in known if each.is_up),
+        key=lambda each: (each.presence is Presence.UP, each.report.name),
     )
-    before = job_id(given["before"]) if given.get("before") else None
-    page = client.inspector.page(where | {"before_id": before}, _PAGE)
-    return {"page": page, "where": {k: v for k, v in where.items() if v}, "states": list(State)}
+    known.sort(key=lambda each: each.report.seen_at, reverse=True)
+    return {
+        "up": up[start : start + _WORKERS],
+        "next_start": up[start + _WORKERS :] and start + _WORKERS,
+        "lost": [each for each in known if each.presence is Presence.LOST][:_WORKERS],
+        "left": [each for each in known if each.presence is Presence.LEFT][:_GONE_WORKERS],
+    }
 
 
-def job(client: Client, given: Given) -> Values:
-    details = client.details(job_id(given["id"]))
-    record, attempts = details.job, details.attempts[-_PAGE:]
-    last = record.finished_at or client.inspector.now()
-    born = min([record.created_at, *(each.due_at for each in attempts)])
-    raw = client.inspector.raw_job(record.id)
-    relatives = details.parents[:_PAGE] + details.children[:_PAGE]
+def worker(console: Console, request: Request) -> Values:
+    name, inspector = _name(request), console.inspector
+    running = inspector.page({"worker": name, "state": State.RUNNING}, PAGE)
+    lost_ids = console.lost_jobs(name, PAGE + 1)
+    lost = list(inspector.summaries(lost_ids[:PAGE]))
+    return {
+        "name": name,
+        "worker": console.worker(name),
+        "running": running,
+        "lost": lost,
+        "has_more_lost": len(lost_ids) > PAGE,
+        "presence": presence(console, running.jobs + lost),
+    }
+
+
+def schedule_list(console: Console, request: Request) -> Values:
+    found = console.client.schedules(after=request.given.get("after") or None, limit=PAGE + 1)
+    return {"schedules": found[:PAGE], "next_after": found[PAGE:] and found[PAGE - 1].name}
+
+
+def schedule(console: Console, request: Request) -> Values:
+    if not (found := console.client.schedules(name=_name(request))):
+        raise schedules.not_found(_name(request))
+    return {"schedule": found[0]}
+
+
+def job(console: Console, request: Request) -> Values:
+    details = console.client.details(job_id(request.given["id"]))
+    record, now = details.job, console.inspector.now()
+    family = console.family(record.id)
+    is_due = record.state is State.PENDING and record.run_at <= now
+    unfit = (Action.RETRY if is_due else None, Action.CANCEL if record.cancel_requested else None)
     return {
         "details": details,
         "job": record,
-        "attempts": [(each, run_bars.segments(each, born, last)) for each in attempts],
-        "args": raw.args,
-        "result": raw.result,
-        "relatives": {each.id: each for each in client.inspector.summaries(relatives)},
-        "polling_is_normal": polling_is_normal(client),
+        "raw": console.inspector.raw_job(record.id),
+        "story": story.of(details, console.actions_on(record.id), now),
+        "family": family,
+        "drawing": family_tree.rows(family, Member(record.id, record.state, record.kind)),
+        "verbs": [each for each in wording.verbs_for(record.state) if each[0] not in unfit],
+        "presence": presence(console, [record]),
+        "polling_is_normal": polling_is_normal(console),
     }
+
+
+def job_to_copy(console: Console, request: Request) -> JobRecord:
+    if not (request.user.may_act and request.user.sees_payloads):
+        raise Forbidden("To copy a job you must be allowed to make changes, and to see its args.")
+    return console.inspector.raw_job(job_id(request.given["id"]))
+
+
+def copy_form(console: Console, request: Request) -> Values:
+    record = job_to_copy(console, request)
+    return {"job": record, "args": filters.indented(record.args)}

@@ -1,7 +1,7 @@
 """The sentence with which the home page opens."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pumphouse.model.holdups import WaitingQueue
@@ -15,6 +15,7 @@ RECENT_SECONDS = 60
 _LATE_SECONDS = 2  # A busy or polled queue always has jobs that have been due for less.
 _VERY_LATE_SECONDS = 60
 _FAILING_SHARE = 0.1
+_LOST_LATELY = timedelta(minutes=10)
 _OVERDUE_SECONDS = 15  # A worker reports every ten seconds.
 
 
@@ -27,12 +28,19 @@ class Present(NamedTuple):
 
 
 def describe(
-    waiting: Sequence[WaitingQueue], workers: Sequence[WorkerRecord], recent: Stats, now: datetime
+    waiting: Sequence[WaitingQueue],
+    workers: Sequence[WorkerRecord],
+    recent: Stats,
+    now: datetime,
+    lost: Sequence[WorkerRecord] = (),
 ) -> Present:
     """`waiting` has the longest wait first, and `recent` covers the last minute."""
     late = [each for each in waiting if each.due and _is_late(each)]
     blocked = [each for each in waiting if not each.due and _is_late(each)]
     troubles = _worker_troubles(workers, now)
+    if lately := sum(now - each.seen_at < _LOST_LATELY for each in lost):
+        were = "was" if lately == 1 else "were"
+        troubles.append(f"{counted(lately, 'worker')} {were} lost in the last 10 minutes")
     ended = recent.succeeded + recent.failed
     failures = f"{recent.failed:,} of {counted(ended, 'attempt')} failed in the last minute"
     is_failing = recent.failed > _FAILING_SHARE * ended
@@ -45,7 +53,7 @@ def describe(
         sentence = _backlog(late, "waiting") + (f" Also, {failures}." if is_failing else "")
     elif is_failing:
         tone, sentence = "bad", f"{calm}, but {failures}."
-    elif not workers:
+    elif not workers and not troubles:
         tone, sentence = "plain", f"{calm}, and no worker is up."
     elif troubles:
         tone, sentence = "warn", f"{calm}, but {troubles[0]}."

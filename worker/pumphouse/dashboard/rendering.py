@@ -6,8 +6,8 @@ from typing import Any
 
 import jinja2
 
-from pumphouse.dashboard import filters, span
-from pumphouse.model import tallies
+from pumphouse.dashboard import filters, span, wording
+from pumphouse.model import failures, tallies
 from pumphouse.util import humanize
 
 Values = dict[str, Any]
@@ -21,6 +21,7 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
     for each in (
         humanize.format_duration,
@@ -35,10 +36,16 @@ def _templates() -> jinja2.Environment:
         filters.due_at,
         filters.count,
         filters.pretty_json,
+        filters.zoned_clock,
+        failures.error_type,
     ):
         templates.filters[each.__name__] = each
     templates.globals |= {
         "cause_words": filters.cause_words,
+        "filter_words": wording.filter_words,
+        "verbs_for": wording.verbs_for,
+        **{name: words for name, words in vars(wording).items() if name.endswith("_WORDS")},
+        "TABS": wording.TABS,
         "span": span,
         "OTHER_KINDS": tallies.OTHER,
     }

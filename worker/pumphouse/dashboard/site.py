@@ -1,14 +1,16 @@
 """The dashboard's routes. A web server hands in each request once it knows who sent it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from pumphouse.client.client import Client
-from pumphouse.dashboard import home, pages
-from pumphouse.dashboard.messages import Redirect, Request, Response
+from pumphouse.client.console import Console
+from pumphouse.dashboard import actions, home, job_lists, pages
+from pumphouse.dashboard.messages import Forbidden, NotFound, Redirect, Request, Response
 from pumphouse.dashboard.rendering import Values, render
-from pumphouse.errors import InvalidInput, JobNotFound, PumphouseError, StoreUnavailable
+from pumphouse.errors import InvalidInput, OwnershipConflict, PumphouseError, StoreUnavailable
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self';"
@@ -21,73 +23,87 @@ HEADERS = {
 }
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _STATIC = {f"/static/{each.name}": each for each in Path(__file__).with_name("static").iterdir()}
-_PAGES: dict[str, tuple[str, Callable[[Client, pages.Given], Values]]] = {
+_PAGES: dict[str, tuple[str, Callable[[Console, Request], Values]]] = {
     "/": ("home", home.page),
     "/queues": ("queues", pages.queue_list),
-    "/workers": ("workers", pages.worker_list),
-    "/schedules": ("schedules", pages.schedule_list),
-    "/jobs": ("jobs", pages.job_list),
+    "/queues/show": ("queue", pages.queue),
+    "/jobs": ("jobs", job_lists.job_list),
     "/jobs/(?P<id>[^/]+)": ("job", pages.job),
+    "/jobs/(?P<id>[^/]+)/copy": ("copy", pages.copy_form),
+    "/search": ("search", job_lists.search),
+    "/failures": ("failures", job_lists.failures),
+    "/workers": ("workers", pages.worker_list),
+    "/workers/show": ("worker", pages.worker),
+    "/schedules": ("schedules", pages.schedule_list),
+    "/schedules/show": ("schedule", pages.schedule),
+    "/actions": ("actions", actions.log),
+    "/actions/(?P<id>[^/]+)": ("action", actions.page),
 }
+_BUTTONS: dict[str, Callable[[Console, Request], int]] = {
+    "/jobs": actions.change_jobs,
+    "/jobs/(?P<id>[^/]+)/copy": actions.copy_job,
+    "/queues/(?P<step>pause|resume)": actions.set_paused,
+    "/queues/limits": actions.change_limits,
+    "/schedules/run": actions.run_schedule,
+    "/actions/(?P<id>[^/]+)/(?P<step>confirm|stop|continue|recount|without-family)": actions.steer,
+}
+_SECTIONS = _PAGES.keys() - {"/search"}
+_STATUSES = {InvalidInput: 400, Forbidden: 403, LookupError: 404, OwnershipConflict: 409}
+
+T = TypeVar("T")
+
+
+def _route(routes: Mapping[str, T], request: Request) -> tuple[T, Request]:
+    """The route for the request, and the request with the parts of its path as values."""
+    for pattern, route in routes.items():
+        if match := re.fullmatch(pattern, request.path):
+            return route, request._replace(form=[*request.form, *match.groupdict().items()])
+    raise NotFound("The dashboard has no such page.")
 
 
 class Site:
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._console = Console(client)
 
     def close(self) -> None:
-        """The client stays open."""
+        """Interrupts the actions that are under way. The client stays open."""
+        self._console.close()
 
     def respond(self, request: Request) -> Response:
         try:
             if request.method == "POST":
-                return self._act(request)
+                raise Redirect(f"/actions/{self._act(request)}")
             if file := _STATIC.get(request.path):
                 return _response(200, file.read_bytes(), _TYPES[file.suffix])
-            return self._show(request)
+            (name, page), request = _route(_PAGES, request)
+            values = page(self._console, request)
+            return self._html(request, name, values | {"now": self._console.inspector.now()})
         except Redirect as redirect:
             return Response(303, b"", HEADERS | {"Location": request.prefix + redirect.path})
         except PumphouseError as error:
-            status = {InvalidInput: 400, JobNotFound: 404}.get(type(error), 503)
-            return self._error(request, status, str(error))
+            status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 503)
+            return self._html(request, "error", {"message": str(error), "status": status}, status)
 
-    def _show(self, request: Request) -> Response:
-        for pattern, (name, page) in _PAGES.items():
-            if match := re.fullmatch(pattern, request.path):
-                given = request.given | match.groupdict()
-                if name == "jobs" and given.get("id"):
-                    raise Redirect(f"/jobs/{pages.job_id(given['id'])}")
-                values = page(self._client, given) | {"now": self._client.inspector.now()}
-                return self._html(request, name, values)
-        return self._error(request, 404, "The dashboard has no such page.")
-
-    def _act(self, request: Request) -> Response:
+    def _act(self, request: Request) -> int:
         if not request.user.may_act:
-            return self._error(request, 403, "You may look at this dashboard, but change nothing.")
-        client, verdict = self._client, "Nothing was changed."
+            raise Forbidden("You may look at this dashboard, but change nothing.")
+        button, request = _route(_BUTTONS, request)
+        verdict = "Nothing was changed."
         try:
-            client.inspector.now()
-            verdict = "It may or may not have happened, so look before you try again."
-            match request.path.split("/")[1:]:
-                case ["jobs", text, "retry" | "cancel" as verb]:
-                    getattr(client, verb)(job_id := pages.job_id(text))
-                    raise Redirect(f"/jobs/{job_id}")
-                case ["queues", "pause" | "resume" as verb]:
-                    getattr(client, verb)(request.given.get("queue", ""))
-                    raise Redirect("/queues")
+            self._console.inspector.now()
+            verdict = "It may or may not have happened: Actions will list it if it did."
+            return button(self._console, request)
         except StoreUnavailable as error:
             raise StoreUnavailable(f"{verdict} {error}") from error
-        return self._error(request, 404, "The dashboard has no such action.")
-
-    def _error(self, request: Request, status: int, message: str) -> Response:
-        return self._html(request, "error", {"message": message, "status": status}, status)
 
     def _html(self, request: Request, name: str, values: Values, status: int = 200) -> Response:
         common = {
             "root": request.prefix,
             "user": request.user,
-            "section": "/" + request.path.split("/")[1],
-            "schema": self._client.inspector.schema,
+            "section": section
+            if (section := "/" + request.path.split("/")[1]) in _SECTIONS
+            else "",
+            "schema": self._console.inspector.schema,
         }
         return _response(status, render(name, common | values), "text/html")
 

@@ -1,14 +1,15 @@
 """Cancels, retries, deletes and watches jobs."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
-from pumphouse.engine import dependencies, history, keys, search, unblock
+from pumphouse.engine import dependencies, history, job_actions, keys, search, unblock
 from pumphouse.engine.history import Ending
 from pumphouse.engine.transaction import transaction
 from pumphouse.errors import StoreUnavailable
+from pumphouse.model.actions import Origin
 from pumphouse.model.filters import JobFilter
 from pumphouse.model.hints import Topic, hints_about
 from pumphouse.model.jobs import Action, State
@@ -23,10 +24,16 @@ _CHANGE_BATCH = 1_000
 _UNBLOCK_BATCHES = 100  # A longer chain of released jobs is left to the pumps.
 
 # The states that each action applies to when a filter names none.
-_DEFAULT_STATES = {
+DEFAULT_STATES = {
     Action.CANCEL: (State.BLOCKED, State.PENDING, State.RUNNING),
     Action.RETRY: (State.FAILED,),
     Action.DELETE: tuple(State),
+}
+# A job's story has these words in place of the action's own.
+_VERBS: dict[tuple[Action, int], str] = {
+    (Action.CANCEL, StoredState.RUNNING): "ask_to_stop",
+    (Action.RETRY, StoredState.SCHEDULED): "run_now",
+    (Action.RETRY, StoredState.BLOCKED): "run_now",
 }
 
 
@@ -43,53 +50,90 @@ class _Changed(NamedTuple):
 
 def apply(store: Store, action: Action, ids: list[int], where: JobFilter | None = None) -> int:
     """Apply the action to those of the jobs that match `where`. Returns how many it changed."""
-    if len(ids) > 1 and store.transact(partial(dependencies.has_too_many, ids=ids), Mode.READ):
-        half = len(ids) // 2
-        return apply(store, action, ids[:half], where) + apply(store, action, ids[half:], where)
-    changed = change(store, action, ids, where)
+    total = 0
+    while ids:
+        count, changed = _change(store, action, ids, where)
+        release_what_follows(store, changed.to_review)
+        total, ids = total + len(changed.ids), ids[count:]
+    return total
 
-    def release_what_follows() -> None:
+
+def release_what_follows(store: Store, queues: set[str]) -> None:
+    def release() -> None:
         with suppress(StoreUnavailable):  # The change has committed, and pumps will do the rest.
-            unblock.unblock(store, changed.to_review, _UNBLOCK_BATCHES)
+            unblock.unblock(store, queues, _UNBLOCK_BATCHES)
 
     # Inside a caller's transaction, a review would keep its queue's lock and other jobs' rows.
-    if changed.to_review:
-        store.after_commit(release_what_follows)
-    return len(changed.ids)
+    if queues:
+        store.after_commit(release)
+
+
+def matching_ids(store: Store, action: Action, where: JobFilter) -> Iterator[list[int]]:
+    """The jobs that match, in the order in which the action must take them."""
+    where, states = where.copy(), DEFAULT_STATES[action]
+    oldest_first = action.goes_oldest_first
+    # An oldest-first pass needs an upper id, or it would chase new jobs for ever.
+    if oldest_first and (newest := search.find(store, where, 1, False, states)):
+        where["before_id"] = newest[0] + 1
+    while ids := search.find(store, where, _SEARCH_BATCH, oldest_first, states):
+        yield ids
+        where["after_id" if oldest_first else "before_id"] = ids[-1]
 
 
 def apply_to_matching(
     store: Store, action: Action, where: JobFilter, progress: Callable[[int], object] | None
 ) -> int:
     """Apply the action a batch at a time, and tell `progress` the running total."""
-    where, states, total = where.copy(), _DEFAULT_STATES[action], 0
-    oldest_first = action.goes_oldest_first
-    # An oldest-first pass needs an upper id, or it would chase new jobs for ever.
-    if oldest_first and (newest := search.find(store, where, 1, False, states)):
-        where["before_id"] = newest[0] + 1
-    while ids := search.find(store, where, _SEARCH_BATCH, oldest_first, states):
+    total = 0
+    for ids in matching_ids(store, action, where):
         for start in range(0, len(ids), _CHANGE_BATCH):
             total += apply(store, action, ids[start : start + _CHANGE_BATCH], where)
             if progress:
                 progress(total)
-        where["after_id" if oldest_first else "before_id"] = ids[-1]
     return total
 
 
 @transaction(Mode.WRITE)
-def change(session: Session, action: Action, ids: list[int], where: JobFilter | None) -> _Changed:
+def _change(
+    session: Session, action: Action, ids: list[int], where: JobFilter | None
+) -> tuple[int, _Changed]:
+    """Takes as many of the first jobs as one transaction can, and says how many that was."""
+    jobs = lock(session, ids := first_few(session, action, ids))
+    if where is not None:  # A job may have stopped matching since it was found.
+        states = DEFAULT_STATES[action]
+        matching = set(search.find.within(session, where, len(ids), False, states, ids))
+        jobs = [job for job in jobs if job.id in matching]
+    return len(ids), change_locked(session, action, jobs, job_actions.this_program())
+
+
+def first_few(session: Session, action: Action, ids: list[int]) -> list[int]:
+    """A cancellation leaves a large family to reviews. The others change all of its rows."""
+    while action is not Action.CANCEL and dependencies.has_too_many(session, ids):
+        ids = ids[: len(ids) // 2]
+    return ids
+
+
+def lock(session: Session, ids: list[int]) -> list[_Locked]:
     # Live jobs are locked first, so one that ends meanwhile is found in history.
-    jobs = [
+    return [
         _Locked(*row)
         for statement in (_sql.lock_live, _sql.lock_ended)
         for row in session.run(statement, ids=ids)
     ]
-    if where is not None:  # A job may have stopped matching since it was found.
-        states = _DEFAULT_STATES[action]
-        matching = set(search.find.within(session, where, len(ids), False, states, ids))
-        jobs = [job for job in jobs if job.id in matching]
+
+
+def change_locked(
+    session: Session, action: Action, jobs: list[_Locked], origin: Origin
+) -> _Changed:
     changed = _ACTIONS[action](session, jobs)
     session.wake(*changed.to_review)
+    if action is not Action.DELETE:
+        ids, by_verb = set(changed.ids), defaultdict(list)
+        for job in jobs:
+            if job.id in ids:
+                by_verb[_VERBS.get((action, job.state), action.value)].append(job.id)
+        for verb, alike in by_verb.items():
+            job_actions.add(session, alike, verb, origin)
     return changed
 
 

@@ -52,11 +52,11 @@ def end(session: Session, endings: Sequence[Ending]) -> set[str]:
 
 
 def forget(session: Session, ids: list[int]) -> set[str]:
-    """Delete ended jobs with their attempts and tags. The caller has locked the rows."""
+    """Delete ended jobs with all that is kept of them. The caller has locked the rows."""
     if session.run(_sql.lock_parents, ids=ids):
         session.run(_sql.forget_parents, ids=ids)
     ticks.keep_outcomes(session, ids)
-    for statement in (_sql.forget_attempts, _sql.forget_tags, _sql.forget):
+    for statement in (_sql.forget_attempts, _sql.forget_actions, _sql.forget_tags, _sql.forget):
         session.run(statement, ids=ids)
     if session.store.hands_keys_on:
         session.run(_sql.forget_latecomers, ids=ids)

@@ -26,6 +26,9 @@ DELETE FROM {schema}.attempt WHERE job_id {in :ids}
 -- name: forget_tags
 DELETE FROM {schema}.tag {seek tag} WHERE job_id {in :ids}
 
+-- name: forget_actions
+DELETE FROM {schema}.job_action {seek job_action} WHERE job_id {in :ids}
+
 -- name: lock_parents
 SELECT child_id FROM {schema}.dependency {with lock} WHERE child_id {in :ids}
 ORDER BY child_id, outcome {for lock}

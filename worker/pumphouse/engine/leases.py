@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from pumphouse.engine import settle, trials
+from pumphouse.engine import settle, trials, workers
 from pumphouse.engine.settle import Settled
 from pumphouse.engine.transaction import pump_transaction, transaction
 from pumphouse.model.attempts import Outcome, Verdict
@@ -88,6 +88,7 @@ def reap(
     ]
     settled = settle.settle.within(session, outcomes, policies)
     settle.count(session, outcomes, settled)
+    workers.note_lost_leases(session, expired)
     return len(outcomes), settled
 
 

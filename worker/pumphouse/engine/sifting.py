@@ -88,8 +88,11 @@ class Sieve:
     def _with_text(self, ids: list[int]) -> list[int]:
         found = set()
         for job_id, kind, error, args in self._session.run(_sql.texts, **self._shape(), ids=ids):
-            brief = f"{kind}\n{error or ''}".lower()
-            if self._brief_text in brief and (self._text in brief or self._is_in(args)):
+            if self._brief_text and (
+                self._brief_text not in f"{kind}\n{failures.error_type(error)}".lower()
+            ):
+                continue
+            if self._text in f"{kind}\n{error or ''}".lower() or self._is_in(args):
                 found.add(job_id)
         return [each for each in ids if each in found]
 

@@ -1,6 +1,7 @@
 """The register of running pumps, and the chores that one of them does for all."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -10,15 +11,18 @@ from pumphouse.engine.transaction import pump_transaction, transaction
 from pumphouse.model import validation
 from pumphouse.model.durations import MICROSECONDS, microseconds
 from pumphouse.model.hints import Hint, Topic
-from pumphouse.model.workers import PumpState, WorkerRecord, WorkerReport
+from pumphouse.model.workers import KnownWorker, Presence, PumpState, WorkerRecord, WorkerReport
 from pumphouse.stores.base import Mode, Session, Store
 from pumphouse.stores.sql_template import Statements
+from pumphouse.stores.steps import Row
 
 _sql = Statements(__file__)
 
 REPORT_SECONDS = 10.0
 SILENT_SECONDS = 1.5 * REPORT_SECONDS
 GONE_AFTER = microseconds(3.5 * REPORT_SECONDS)
+_PAST_IS_KEPT = microseconds(7 * 86_400)
+_MOST_GONE = 100
 
 
 class Survey(NamedTuple):
@@ -86,7 +90,7 @@ def _store_report(session: Session, worker: WorkerReport) -> None:
 @pump_transaction(Mode.WRITE_NO_FLUSH)
 def leave(session: Session, name: str) -> None:
     session.lock(name)
-    session.run(_sql.remove, name=name)
+    _move_to_past(session, name, has_left=True)
     session.run(_sql.drop_chores, name=name)
     reports.on_left(session, name)
 
@@ -103,11 +107,15 @@ def silent(session: Session) -> list[WorkerRecord]:
 
 
 def _seen_since(session: Session, since: int) -> list[WorkerRecord]:
+    return _records(session.run(_sql.seen_since, since=since))
+
+
+def _records(rows: Iterable[Row]) -> list[WorkerRecord]:
     return [
         msgspec.convert(
             {**msgspec.json.decode(text), "seen_at": validation.moment(seen_at)}, WorkerRecord
         )
-        for text, seen_at in session.run(_sql.seen_since, since=since)
+        for text, seen_at in rows
     ]
 
 
@@ -120,8 +128,72 @@ def live_owners(session: Session) -> dict[str, set[str | None]]:
     return found
 
 
+def _move_to_past(session: Session, name: str, has_left: bool) -> None:
+    """The register is read whole, so it holds only the workers that may be up."""
+    if session.run(_sql.is_known, name=name):
+        for statement in (_sql.remove_past, _sql.add_past, _sql.remove):
+            session.run(statement, name=name, has_left=has_left)
+
+
 def forget_dead(session: Session) -> None:
-    session.run(_sql.remove_unseen, since=session.now - 10 * GONE_AFTER)
+    for name in session.column(_sql.unseen, since=session.now - 10 * GONE_AFTER)[:_MOST_GONE]:
+        if session.lock_unless_held(name):
+            _move_to_past(session, name, has_left=False)
+    before = session.now - _PAST_IS_KEPT
+    for has_left in (False, True):
+        session.run(_sql.remove_old_past, has_left=has_left, before=before)
+    session.run(_sql.remove_lost_leases, before=before)
+
+
+@transaction(Mode.READ)
+def everyone(session: Session) -> list[KnownWorker]:
+    """The workers that are up, and the latest of those that were lost or have left."""
+    since, found = session.now - _PAST_IS_KEPT, {}
+    for has_left in (True, False):
+        rows = session.run(_sql.latest_past, has_left=has_left, since=since, count=_MOST_GONE)
+        found |= {each.name: _known(session, each, has_left) for each in _records(rows)}
+    found |= {each.name: _known(session, each, False) for each in _seen_since(session, since)}
+    return list(found.values())
+
+
+@transaction(Mode.READ)
+def by_name(session: Session, name: str) -> KnownWorker | None:
+    """A worker that was taken for lost may have come back, so its latest report counts."""
+    if not (rows := session.run(_sql.by_name, name=name)):
+        return None
+    report, seen_at, has_left = max(rows, key=lambda row: row[1])
+    return _known(session, _records([(report, seen_at)])[0], has_left)
+
+
+def _known(session: Session, last: WorkerRecord, has_left: bool) -> KnownWorker:
+    return KnownWorker(Presence.LEFT if has_left else _presence(session, last.seen_at), last)
+
+
+@transaction(Mode.READ)
+def presence_of(session: Session, claimed_at: Mapping[str, datetime]) -> dict[str, Presence]:
+    """How each worker is. For one that is not in the register, its claim is the last news of it."""
+    rows = session.run_many(_sql.seen_at, [{"name": each} for each in claimed_at])
+    seen = {**claimed_at, **{name: validation.moment(seen_at) for name, seen_at in rows}}
+    return {name: _presence(session, seen_at) for name, seen_at in seen.items()}
+
+
+def _presence(session: Session, seen_at: datetime) -> Presence:
+    silence = session.now - validation.instant(seen_at, "seen_at")
+    if silence >= GONE_AFTER:
+        return Presence.LOST
+    return Presence.OVERDUE if silence > microseconds(SILENT_SECONDS) else Presence.UP
+
+
+def note_lost_leases(session: Session, leases: Iterable[Row]) -> None:
+    """Each row has a job's id, its token and its worker."""
+    rows = [{"id": job_id, "token": token, "name": worker} for job_id, token, worker in leases]
+    session.run_many(_sql.add_lost_lease, rows)
+
+
+@transaction(Mode.READ)
+def lost_jobs(session: Session, name: str, count: int) -> list[int]:
+    """The jobs that were taken back from the worker, newest first."""
+    return list(dict.fromkeys(session.column(_sql.lost_jobs, name=name, count=count)))
 
 
 @pump_transaction(Mode.WRITE_NO_FLUSH)

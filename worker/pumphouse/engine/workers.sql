@@ -13,8 +13,44 @@ DELETE FROM {schema}.worker WHERE name = :name
 -- name: seen_since
 SELECT report, seen_at FROM {schema}.worker WHERE seen_at > :since ORDER BY name
 
--- name: remove_unseen
-DELETE FROM {schema}.worker WHERE seen_at < :since
+-- name: seen_at
+{each} SELECT name, seen_at FROM {schema}.worker WHERE name = :name
+
+-- name: unseen
+SELECT name FROM {schema}.worker WHERE seen_at < :since ORDER BY name
+
+-- name: add_past
+INSERT INTO {schema}.past_worker (name, seen_at, has_left, report)
+SELECT name, CASE WHEN :has_left = 1 THEN :now ELSE seen_at END, CAST(:has_left AS smallint), report
+FROM {schema}.worker WHERE name = :name
+
+-- name: remove_past
+DELETE FROM {schema}.past_worker WHERE name = :name
+
+-- name: latest_past
+SELECT report, seen_at FROM {schema}.past_worker {with committed}
+WHERE has_left = :has_left AND seen_at > :since ORDER BY has_left DESC, seen_at DESC {limit :count}
+
+-- name: by_name
+SELECT report, seen_at, 0 FROM {schema}.worker WHERE name = :name
+UNION ALL SELECT report, seen_at, has_left FROM {schema}.past_worker WHERE name = :name
+
+-- name: remove_old_past
+DELETE FROM {schema}.past_worker WHERE has_left = :has_left AND seen_at < :before
+
+-- name: add_lost_lease
+-- After a restore the same lease can run out twice.
+INSERT INTO {schema}.lost_lease (worker, job_id, token, lost_at)
+SELECT :name, CAST(:id AS bigint), CAST(:token AS bigint), CAST(:now AS bigint) WHERE (
+    SELECT 1 FROM {schema}.lost_lease WHERE worker = :name AND job_id = :id AND token = :token
+) IS NULL
+
+-- name: lost_jobs
+SELECT job_id FROM {schema}.lost_lease WHERE worker = :name
+ORDER BY worker DESC, job_id DESC {limit :count}
+
+-- name: remove_lost_leases
+DELETE FROM {schema}.lost_lease WHERE lost_at < :before
 
 -- name: chore_holder
 SELECT worker FROM {schema}.chore WHERE name = :chore AND held_until > :now AND held_until < :latest

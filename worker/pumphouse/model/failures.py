@@ -24,6 +24,8 @@ _VARYING = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _TYPE = re.compile(r"(?:[^\W\d][\w.<>]*(?:: |$))?")
+# The text of `Fail` comes first with no class, so a word counts only if it is named like one.
+_CLASS = re.compile(r"[\w.]*(?:Error|Exception|Timeout|DoesNotExist|NotFound)(?=: |$)")
 _LIST = re.compile(r"\*(?:, ?\*)+")
 
 
@@ -51,6 +53,11 @@ class FailureGroups(NamedTuple):
 
 def first_line(error: str | None) -> str:
     return (error or "")[:LONGEST_LINE].strip().partition("\n")[0]
+
+
+def error_type(error: str | None) -> str:
+    """The class that the error opens with, for someone who may not read its message."""
+    return found[0] if (found := _CLASS.match(first_line(error))) else ""
 
 
 def pattern_of(error: str | None) -> str:

@@ -38,7 +38,7 @@ class JobFilter(TypedDict, total=False):
     due: bool | None  # The job is pending, and is due now or, if False, later.
     retrying: bool | None  # An attempt has failed, and the job has not ended.
     text: str | None  # This is part of the kind, the args or the error, in any case.
-    brief_text: str | None  # This is as `text`, but leaves out the args.
+    brief_text: str | None  # This is part of the kind, or of the class of the error.
     error_group: str | None  # This is the key of a group of failures.
     after_id: int | None
     before_id: int | None

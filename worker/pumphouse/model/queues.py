@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from pumphouse.errors import InvalidInput
 from pumphouse.model import validation
-from pumphouse.model.durations import Duration, parse_duration, parse_rate, seconds
+from pumphouse.model.durations import Duration, duration_text, parse_duration, parse_rate, seconds
 from pumphouse.model.values import parse_integer
 
 DEFAULT_RETAIN = 86_400.0
@@ -66,6 +66,13 @@ def limit_from_text(name: str, text: str | None, what: str) -> object:
     if name.startswith("retain"):
         return parse_duration(text, what)
     return text if name.startswith(("rate", "ordering")) else parse_integer(text, what)
+
+
+def limit_as_text(name: str, value: Any) -> str:
+    """A setting as `limit_from_text` reads it, or nothing if it has its default."""
+    if value is None:
+        return ""
+    return duration_text(value) if name.startswith("retain") else str(value)
 
 
 def _checked(name: str, value: Any) -> object:

@@ -78,3 +78,19 @@ class WorkerRecord(WorkerReport, frozen=True, kw_only=True):
     @property
     def is_ready(self) -> bool:
         return self.state.startswith(PumpState.RUNNING)
+
+
+class Presence(StrEnum):
+    UP = "up"
+    OVERDUE = "overdue"  # It has missed a report.
+    LOST = "lost"  # It stopped reporting without saying that it was leaving.
+    LEFT = "left"
+
+
+class KnownWorker(Struct, frozen=True):
+    presence: Presence
+    report: WorkerRecord  # This is its last report.
+
+    @property
+    def is_up(self) -> bool:
+        return self.presence in (Presence.UP, Presence.OVERDUE)

@@ -5,43 +5,50 @@ import { changes } from "./patch.js";
 const PAUSE_MS = 2000;
 const LATE_MS = 10000;
 const TIMEOUT_MS = 30000;
-const NO_ANSWER = "The dashboard does not answer.";
+const HURRIED_PAUSE_MS = 400;
+const SETTLE_MS = 600;
+export const NO_ANSWER = "The dashboard does not answer.";
+export const SIGNED_OUT = "Your sign-in has run out: load the page again.";
 
-const [main, toggle, age, stale, outcome] = ["main", "live", "age", "stale", "outcome"].map((id) =>
-  document.getElementById(id),
-);
+export const main = document.getElementById("main");
+const [toggle, age, stale] = ["live", "age", "stale"].map((id) => document.getElementById(id));
 
 let readAt = Date.now(); // This is when the figures on the screen were read.
 let askedAt = null; // This is when the request that is still unanswered was sent.
 let fault = null; // This says why the last request failed.
 let held = null; // This says why the last answer was not shown.
 let isPressed = false;
-let isActing = false;
 let timer;
 
 const isLive = () => sessionStorage.getItem("live") !== "off";
 
-async function fetchPage(address, options) {
+export async function fetchPage(address, options) {
   const response = await fetch(address, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
   const text = await response.text();
   const page = new DOMParser().parseFromString(text, "text/html");
   const message = page.getElementById("fault")?.textContent ?? text.slice(0, 200);
-  return { response, page, message };
+  return { response, page, message, isOurs: page.getElementById("notices") !== null };
 }
 
-async function refresh({ force = false } = {}) {
+export async function refresh({ force = false } = {}) {
   clearTimeout(timer);
   if (force || (isLive() && !document.hidden)) {
     const asked = (askedAt = Date.now());
-    const answer = await fetchPage(location.href).catch(() => null);
+    const answer = await fetchPage(location.href, { redirect: "manual" }).catch(() => null);
     if (asked !== askedAt) return; // A later request has taken over.
     askedAt = null;
-    const isPage = answer?.response.status < 500 && answer.page.getElementById("main");
-    fault = isPage ? null : answer?.message || NO_ANSWER;
+    const isPage = answer?.response.status < 500 && answer.isOurs;
+    const isSignedOut = answer?.response.type === "opaqueredirect";
+    fault = isPage ? null : isSignedOut ? SIGNED_OUT : answer?.message || NO_ANSWER;
     if (isPage && (force || isLive())) update(answer.page, asked, force);
   }
   showAge();
-  timer = setTimeout(refresh, PAUSE_MS);
+  refreshLater();
+}
+
+function refreshLater() {
+  clearTimeout(timer);
+  timer = setTimeout(refresh, main.querySelector("[data-hurry]") && !fault ? HURRIED_PAUSE_MS : PAUSE_MS);
 }
 
 function update(page, asked, force) {
@@ -50,11 +57,29 @@ function update(page, asked, force) {
   if (held) return;
   const focused = document.activeElement;
   const region = focused.closest("[data-key], section, main");
+  const places = buttonPlaces();
   for (const change of needed) change.apply();
+  if (force || !matchMedia("(hover: hover)").matches) settle(places);
   if (!focused.isConnected) focusNear(region.isConnected ? region : main);
   document.title = page.title;
   readAt = asked;
   main.dispatchEvent(new Event("updated"));
+}
+
+function buttonPlaces() {
+  const place = ({ x, y }) => `${Math.round(x)} ${Math.round(y)}`;
+  const buttons = [...main.querySelectorAll("[method=post] button")];
+  return new Map(buttons.map((each) => [each, place(each.getBoundingClientRect())]));
+}
+
+// A finger gives no warning of where it will land, so a button that is new or has moved takes no
+// tap for a moment. The same goes for a second press after an action.
+function settle(before) {
+  for (const [button, place] of buttonPlaces()) {
+    if (before.get(button) === place) continue;
+    button.ariaDisabled = "true";
+    setTimeout(() => (button.ariaDisabled = null), SETTLE_MS);
+  }
 }
 
 // The focus goes to a region and never to another button, which a key meant for the old one would press.
@@ -65,10 +90,11 @@ function focusNear(region) {
 
 function reasonToHold(needed) {
   if (isPressed) return "while you press";
+  if (main.querySelector("[name=job]:checked")) return "while jobs are ticked";
   const selection = getSelection();
   const isSelected = ({ node }) => node && selection.containsNode(node, true);
   if (!selection.isCollapsed && needed.some(isSelected)) return "for your selection";
-  const isOnButton = matchMedia("(hover: hover)").matches && main.querySelector("[method=post] :hover");
+  const isOnButton = matchMedia("(hover: hover)").matches && main.querySelector(":is(a, button, [type=checkbox]):hover");
   return isOnButton && needed.some(({ shifts }) => shifts) ? "for your pointer" : null;
 }
 
@@ -78,7 +104,7 @@ function duration(milliseconds) {
   return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`;
 }
 
-function write(element, text) {
+export function write(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
@@ -99,27 +125,6 @@ function showAge() {
   write(stale.querySelector("span"), trouble ?? "");
 }
 
-// A button is sent from here, so that the page stays in place and can report a failure.
-async function act(form, label) {
-  isActing = true;
-  write(outcome, "");
-  const answer = await fetchPage(form.action, { method: "POST", redirect: "manual" }).catch(() => null);
-  if (answer?.response.type !== "opaqueredirect") {
-    write(outcome, `${label}: ${answer?.message || `${NO_ANSWER} It may or may not have happened.`}`);
-  }
-  await refresh({ force: true });
-  isActing = false;
-}
-
-main.addEventListener("submit", (event) => {
-  if (event.target.method !== "post") return;
-  event.preventDefault();
-  if (!isActing) act(event.target, event.submitter.ariaLabel ?? event.submitter.textContent);
-});
-main.addEventListener("click", (event) => {
-  // The second click of a double click would press the button that has replaced the first.
-  if (event.detail > 1 && event.target.closest("[method=post]")) event.preventDefault();
-});
 for (const name of ["pointerdown", "pointermove", "pointerup", "pointercancel"]) {
   addEventListener(name, (event) => (isPressed = event.buttons === 1));
 }
@@ -128,10 +133,9 @@ toggle.addEventListener("click", () => {
   showAge();
   refresh();
 });
-outcome.nextElementSibling.addEventListener("click", () => write(outcome, ""));
 document.addEventListener("visibilitychange", () => refresh());
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && !event.target.matches("input, select")) {
+  if (event.key === "/" && !event.target.matches("input:not([type=checkbox]), select, textarea")) {
     event.preventDefault();
     document.getElementById("find").focus();
   }
@@ -140,4 +144,4 @@ document.addEventListener("keydown", (event) => {
 toggle.hidden = false;
 showAge();
 setInterval(showAge, 500);
-timer = setTimeout(refresh, PAUSE_MS);
+refreshLater();

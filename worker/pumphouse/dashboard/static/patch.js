@@ -1,7 +1,7 @@
 // Finds the fewest changes that make a part of the page match a fresh copy of it. Nodes that stay
 // are never replaced, so they keep their scroll position, focus and selection.
 
-const READERS_ATTRIBUTES = new Set(["open", "tabindex"]);
+const READERS_ATTRIBUTES = new Set(["open", "tabindex", "aria-disabled"]);
 
 // Each change has the `node` that it alters or removes, if any, and an `apply` function. It
 // `shifts` if it may move other things on the screen.

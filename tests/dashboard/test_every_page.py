@@ -1,0 +1,132 @@
+"""What must hold on every page, checked on a store in which every page has something to show."""
+
+import html
+import re
+from collections import deque
+from contextlib import closing
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import pytest
+
+from pumphouse import NewJob
+from pumphouse.dashboard.messages import Request, User
+from pumphouse.dashboard.site import Site
+from pumphouse.engine import workers
+from pumphouse.model.attempts import Verdict
+from tests.support import toolchain
+from tests.support.store_access import sql
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+MARKUP = '"><img src=x onerror=alert(1)>&amp;{{7*7}}' + "x" * 50
+SECRET = "4111-secret"
+OPERATOR = User(MARKUP, may_act=True, sees_payloads=True)
+
+
+def get(site, address, user=OPERATOR, prefix=""):
+    parts = urlsplit(address.removeprefix(prefix))
+    return site.respond(Request("GET", parts.path, parse_qsl(parts.query), [], prefix, user))
+
+
+def post(site, path, user=OPERATOR, **form):
+    return site.respond(Request("POST", path, [], list(form.items()), "", user))
+
+
+@pytest.fixture
+def site(scene):
+    with closing(Site(scene.client)) as made:
+        yield made
+
+
+@pytest.fixture
+def addresses(scene, site):
+    """Every name in this store is long, and looks like markup."""
+    client, name, args = scene.client, MARKUP, {MARKUP: SECRET}
+    options = {"queue": name, "tags": {"tag": name}, "concurrency_key": name}
+    error = f"ValueError: {SECRET} {name} {{n}}"
+    failed = scene.failed(300, name, error, args, **options)
+    done, held, lost, retrying = client.enqueue_many([NewJob(name, args, **options)] * 4)
+    scene.claim(name)
+    scene.pump.succeed(done, result=args)
+    scene.end({retrying: error}, Verdict.ERROR)
+    sql(client.store, "UPDATE {schema}.job SET progress = :shown", shown=f'"{SECRET}"')
+    scene.worker(f"lost {name}", held, lost, queue=name, silent_for=60)
+    scene.pump.crash(lost, queue=name)
+    for each in ("up", "left"):
+        scene.worker(f"{each} {name}", queue=name)
+    workers.leave(client.store, f"left {name}")
+    child = client.enqueue(name, args, depends_on=[*failed[:6], done], **options)
+    client.enqueue(name, args, depends_on=[child], **options)
+    client.set_limits(name, rate="5/s", max_running=3)
+    client.set_schedule(name, "0 3 * * *", name, args=args, queue=name)
+    actions = [
+        post(site, "/schedules/run", name=name),
+        post(site, "/jobs", verb="retry", job=f"{failed[-1]}:failed"),
+        post(site, "/jobs", verb="delete", job=f"{failed[0]}:failed"),
+        post(site, "/jobs", verb="cancel", where=urlencode({"text": SECRET})),
+    ]
+    named = {"queues": name, "workers": f"lost {name}", "schedules": name}
+    return [
+        *("/", "/queues", "/jobs", "/failures", "/workers", "/schedules", "/actions"),
+        *(f"/{section}/show?{urlencode({'name': each})}" for section, each in named.items()),
+        *(f"/{each}?{urlencode({key: name})}" for each, key in [("jobs", "kind"), ("search", "q")]),
+        *(f"/jobs/{each}" for each in (failed[-1], done, held, child, f"{done}/copy", "none")),
+        *(each.headers["Location"] for each in actions),
+    ]
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(360, "dark"), (1280, "light")])
+def test_every_page_fits_keeps_text_as_text_and_passes_axe(addresses, visit, page, width, scheme):
+    axe = (toolchain.npm_package("axe-core", "4.14.1") / "axe.min.js").read_text()
+    page.add_init_script(axe)
+    page.set_viewport_size({"width": width, "height": 800})
+    cut_off = """elements => elements.filter(each => each.checkVisibility() && (
+        each.getBoundingClientRect().right > innerWidth
+        || each.matches('section, td') && each.scrollWidth > each.clientWidth + 1
+    )).map(each => each.outerHTML.slice(0, 80))"""
+    violations = """async only => (await axe.run(only ? {runOnly: only} : {})).violations
+        .map(each => [each.id, each.nodes[0].html, each.nodes[0].failureSummary])"""
+    faults = {}
+    for address in addresses:
+        page.emulate_media(color_scheme=scheme)
+        visit(address)
+        page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+        assert page.locator("main img").count() == 0, address
+        found = page.locator("body *:not(svg *, .unseen)").evaluate_all(cut_off)
+        found += page.evaluate(violations)
+        faults |= {address: found} if found else {}
+    assert faults == {}
+
+
+def crawl(site, addresses, user, prefix=""):
+    """The text of each page that can be reached by links, a few of each sort."""
+    waiting, texts, sorts = deque(prefix + each for each in addresses), {}, []
+    while waiting:
+        address = waiting.popleft()
+        sort = re.sub(r"\d+|=[^&]*", "", address)
+        if address not in texts and sorts.count(sort) < 8:
+            sorts.append(sort)
+            response = get(site, address, user, prefix)
+            assert response.status == 200 or address.removeprefix(prefix) in addresses, address
+            texts[address] = response.body.decode()
+            links = re.findall(r'(?:href|src|action)="([^"#][^"]*)"', texts[address])
+            assert all(each.startswith(f"{prefix}/") for each in links), address
+            waiting += map(html.unescape, re.findall(r'href="([^"#][^"]*)"', texts[address]))
+    return texts
+
+
+def test_every_link_works_under_a_prefix(site, addresses):
+    texts = crawl(site, addresses, OPERATOR, "/ops/jobs")
+    assert len(texts) > 2 * len(addresses) and any(SECRET in each for each in texts.values())
+
+
+@pytest.mark.parametrize("may_act", [False, True])
+def test_hidden_payloads_show_on_no_page_and_answer_no_search(site, addresses, may_act):
+    user = User("viewer", may_act, sees_payloads=False)
+    texts = crawl(site, addresses, user)
+    assert [address for address, text in texts.items() if SECRET in text] == []
+    assert any('method="post"' in text for text in texts.values()) == may_act
+    for address in ("/search?q=4111", "/jobs?text=4111", "/jobs?brief_text=4111"):
+        assert "No job matches" in get(site, address, user).body.decode()
+    assert "ValueError" in texts["/failures"]
+    assert post(site, "/jobs/1/copy", user, args="{}", queue="q", priority="0").status == 403

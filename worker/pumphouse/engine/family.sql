@@ -1,0 +1,23 @@
+-- name: live
+SELECT id, status, kind, run_at, NULL, after_any_outcome, cancel_requested,
+    CASE WHEN ordering_key IS NULL THEN 0 ELSE 1 END,
+    CASE WHEN idempotency_key IS NULL THEN 0 ELSE 1 END,
+    CASE WHEN {shared_query hook_kind} IS NULL THEN 0 ELSE 1 END
+FROM {schema}.live_job j {with seek} WHERE id {in :ids}
+
+-- name: ended
+SELECT id,
+    CASE state WHEN {succeeded} THEN 'succeeded' WHEN {failed} THEN 'failed' ELSE 'cancelled' END,
+    kind, run_at, finished_at, after_any_outcome, NULL,
+    CASE WHEN ordering_key IS NULL THEN 0 ELSE 1 END,
+    CASE WHEN idempotency_key IS NULL THEN 0 ELSE 1 END
+FROM {schema}.history {with seek} WHERE id {in :ids}
+
+-- name: children
+SELECT parent_id, child_id FROM {schema}.dependency {with dirty_seek}
+WHERE parent_id {in :ids} ORDER BY parent_id, child_id {limit :count}
+
+-- name: parents
+SELECT parent_id, child_id FROM {schema}.dependency {with dirty_seek} WHERE child_id {in :ids}
+    {if :unmet} AND outcome <> {succeeded}
+ORDER BY child_id, outcome

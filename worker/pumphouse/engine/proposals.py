@@ -1,0 +1,139 @@
+"""Works out which jobs an action is for, and what else it will affect. Nothing here writes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+
+from pumphouse.engine import control, family
+from pumphouse.errors import InvalidInput
+from pumphouse.model import filters, validation
+from pumphouse.model.actions import APPLIES_TO, MOST_JOBS, Effects, Sample, Targets
+from pumphouse.model.family import Member
+from pumphouse.model.jobs import Action, State
+from pumphouse.stores.base import Store
+
+_BATCH = 5_000
+_UNFINISHED = (State.BLOCKED, State.PENDING, State.RUNNING)
+
+
+def is_as_shown(job: Member, states: tuple[State, ...], shown_at: int) -> bool:
+    """A job that has ended since it was shown has been run again, whatever its state is now."""
+    return job.state in states and (job.finished_at or 0) <= shown_at
+
+
+class Proposal:
+    def __init__(self, store: Store, targets: Targets, now: datetime) -> None:
+        self._store, self._targets, self._action = store, targets, targets.action
+        self._now = validation.instant(now, "now")
+        self.effects, self.moved_on = Effects(), Sample()
+        self.jobs: dict[int, tuple[State, ...]] = {}  # Each may be changed only in these states.
+
+    def count(self, progress: Callable[[int], object]) -> None:
+        """`progress` is called often, with the number of jobs so far."""
+        self._progress = progress
+        targets = self._targets
+        if targets.shown:
+            shown_at = validation.instant(targets.shown_at, "shown_at")
+            for job in self._members(targets.shown):
+                if is_as_shown(job, shown := (targets.shown[job.id],), shown_at):
+                    self._take(job, shown)
+                else:
+                    self.moved_on.add(job.id)
+        else:
+            where = filters.from_text(targets.where)
+            states = tuple(filters.states_of(where, control.DEFAULT_STATES[self._action]))
+            for ids in control.matching_ids(self._store, self._action, where):
+                for job in self._members(ids):
+                    if is_as_shown(job, states, self._now):
+                        self._take(job, states)
+        if self._action is Action.RETRY:
+            self._follow_retries()
+        else:
+            self._follow_cancellations()
+
+    def _members(self, ids: Iterable[int]) -> Iterator[Member]:
+        for batch in self._batches(ids):
+            yield from family.members(self._store, batch).values()
+
+    def _batches(self, ids: Iterable[int]) -> Iterator[list[int]]:
+        listed = list(ids)
+        for start in range(0, len(listed), _BATCH):
+            self._progress(self.effects.jobs.count)
+            yield listed[start : start + _BATCH]
+
+    def _take(self, job: Member, states: tuple[State, ...]) -> None:
+        effects, action = self.effects, self._action
+        if (
+            job.state not in APPLIES_TO[action]
+            or (action is Action.CANCEL and job.cancel_requested)
+            or (action is Action.RETRY and job.state is State.PENDING and job.run_at <= self._now)
+        ):
+            return effects.unfit.add(job.id)
+        assert job.state
+        self._include(job.id, states)
+        effects.jobs.add(job.id)
+        effects.by_state[job.state] = effects.by_state.get(job.state, 0) + 1
+        effects.with_hook += job.has_hook
+        effects.with_idempotency_key += job.has_idempotency_key
+        if action is Action.RETRY or job.state in APPLIES_TO[Action.CANCEL]:
+            effects.with_ordering_key += job.has_ordering_key
+
+    def _include(self, job_id: int, states: tuple[State, ...]) -> None:
+        if len(self.jobs) == MOST_JOBS:
+            raise InvalidInput(
+                f"That is over {MOST_JOBS:,} jobs, the most for one action: narrow the search,"
+                f" or use `pumphouse jobs {self._action}`."
+            )
+        self.jobs[job_id] = states
+
+    def _follow_cancellations(self) -> None:
+        """The engine cancels these descendants by itself, so they are only counted."""
+        seen, parents = set(self.jobs), list(self.jobs)
+        while parents and len(seen) < 2 * MOST_JOBS:
+            links = [e for ids in self._batches(parents) for e in family.children(self._store, ids)]
+            # A child does not miss a parent that has succeeded, even once that is deleted.
+            lost = {
+                job.id
+                for job in self._members({link.parent for link in links})
+                if job.state is not State.SUCCEEDED
+            }
+            children = sorted({link.child for link in links if link.parent in lost} - seen)
+            seen.update(children)
+            parents = []
+            for job in self._members(children):
+                if job.state in _UNFINISHED and job.after_any_outcome:
+                    self.effects.released.add(job.id)
+                elif job.state in _UNFINISHED:
+                    self.effects.relatives.add(job.id)
+                    self.effects.with_hook += job.has_hook
+                    parents.append(job.id)
+
+    def _follow_retries(self) -> None:
+        """A retried job runs only if its parents can, and its cancelled children stay so."""
+        newest = list(self.jobs) if set(self.effects.by_state) != {State.PENDING} else []
+        while newest:
+            batches, newest = self._batches(newest), []
+            for ids in batches:
+                for job in self._relatives_to_retry(ids):
+                    if job.id not in self.jobs and job.state and self._targets.with_family:
+                        self._include(job.id, (job.state,))
+                        self.effects.relatives.add(job.id)
+                        newest.append(job.id)
+
+    def _relatives_to_retry(self, ids: list[int]) -> Iterator[Member]:
+        links = family.unmet_parents(self._store, ids)
+        near = {job.id: job for job in self._members({each for link in links for each in link})}
+        doomed = set()
+        for parent, child in ((near[each.parent], near[each.child]) for each in links):
+            if child.after_any_outcome or parent.id in self.jobs:
+                continue
+            if parent.state in (State.FAILED, State.CANCELLED):
+                yield parent
+            stays_cancelled = parent.state is State.CANCELLED and not self._targets.with_family
+            if parent.state is None or stays_cancelled:
+                doomed.add(child.id)
+        for each in sorted(doomed):
+            self.effects.doomed.add(each)
+        children = {link.child for link in family.children(self._store, ids)} - self.jobs.keys()
+        for job in self._members(sorted(children)):
+            if job.state is State.CANCELLED and not job.after_any_outcome:
+                yield job
