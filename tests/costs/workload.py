@@ -46,6 +46,7 @@ from pumphouse.stores.caller_connection import executor_on
 from pumphouse.stores.macros import COMMON_MACROS
 from tests.costs import searches
 from tests.costs.backlog import QUEUES, new_key
+from tests.costs.console import use_the_console
 from tests.costs.hooks import fire_hooks
 from tests.support.figures import Timeline
 from tests.support.sql_completion import complete_in_sql
@@ -330,6 +331,7 @@ async def run_dependent_jobs(client, pump):
 
 
 step(fire_hooks)
+step(use_the_console)
 step(searches.search_in_every_way)
 
 
