@@ -19,6 +19,10 @@ TASKS = {
         "BACKEND": "pumphouse.django.backend.Backend",
         "OPTIONS": {"max_attempts": 2, "on_failure": "shop.tasks.alert"},
     },
+    "heavy": {
+        "BACKEND": "pumphouse.django.backend.Backend",
+        "OPTIONS": {"process": True, "grace": 30},
+    },
     "immediate": {"BACKEND": f"{_TASKS}.backends.immediate.ImmediateBackend"},
 }
 

@@ -85,6 +85,8 @@ class Batcher:
                 raise
             if task := asyncio.current_task():
                 task.uncancel()
+        if run not in batch.results:  # The batch's task was cancelled before it could answer.
+            raise asyncio.CancelledError
         if isinstance(result := batch.results[run], BaseException):
             # Jobs may share an error, whose traceback would grow each time that it was raised.
             traceback = batch.tracebacks.setdefault(id(result), result.__traceback__)

@@ -51,3 +51,14 @@ def gather(job):
 def read_then_write(job):
     with transaction.atomic():
         Order.objects.create(state=str(Order.objects.count()))
+
+
+@app.batch_handler("store orders", max_attempts=1)
+def store_orders(jobs: list[Job[str]]):
+    return [each.state for each in Order.objects.bulk_create(Order(state=j.args) for j in jobs)]
+
+
+@app.batch_handler("store orders on the loop", max_attempts=1)
+async def store_orders_on_loop(jobs: list[Job[str]]):
+    orders = await Order.objects.abulk_create([Order(state=job.args) for job in jobs])
+    return [each.state for each in orders]
