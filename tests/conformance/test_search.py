@@ -305,3 +305,22 @@ def test_a_time_long_ago_or_far_ahead_is_only_a_wide_filter(client):
     job = client.enqueue("a")
     wide = {"since": datetime.min.replace(tzinfo=UTC), "until": datetime(9000, 1, 1, tzinfo=UTC)}
     assert client.inspector.find(wide, 5) == client.inspector.find({"since": "36500d"}, 5) == [job]
+
+
+async def test_a_search_for_a_worker_does_not_walk_the_jobs_from_before_it(
+    client, pump, low_bounds, monkeypatch
+):
+    ids = client.enqueue_many([NewJob("a", queue="a")] * 90)
+    pump.succeed(*await pump.claim("a"))
+    update = "UPDATE {schema}.history SET %s WHERE id {in :ids}"
+    sql(client.store, update % "created_at = 1", ids=ids[:70])
+    sql(client.store, update % "finished_at = 1", ids=ids[1:70])
+    sql(client.store, update % "worker = 'slow'", ids=[ids[0], ids[80]])
+    register(client, "slow", 60)
+    monkeypatch.setattr(filtering, "_LARGEST_BUDGET", 5)
+    reached, go_past = [], candidates.Candidates.go_past
+    monkeypatch.setattr(
+        candidates.Candidates, "go_past", lambda *given: (reached.append(given[1]), go_past(*given))
+    )
+    assert [job.id for job in client.jobs(worker="slow")] == [ids[80], ids[0]]
+    assert min(reached) > ids[60]

@@ -65,6 +65,7 @@ def test_bad_text_is_refused_with_the_way_out(pairs, words):
         ("OSError: 10.0.0.1:5432, ::1 and fe80::a refused", "OSError: * and * refused"),
         ("Error: ann@example.com at https://example.com/a?b=c", "Error: * at *"),
         ("Error: <Order object at 0x7f3a>", "Error: <Order object at *>"),
+        ("Error: 404 for /api/orders/17/items", "Error: * for /api/orders/*/items"),
         ("Error: missing [1, 2, 3]", "Error: missing [*]"),
         ("Error: bad 'a value that was cut o", "Error: bad *"),
         ("psycopg2.errors.S3Error: no", "psycopg2.errors.S3Error: no"),

@@ -165,6 +165,19 @@ class Candidates:
 
     # Lists
 
+    def before_worker(self, most: int) -> list[int] | None:
+        """As `all`, once a search is among the jobs from before the filter's worker began.
+
+        Few of those are the worker's, and this finds them by reading every job of its lifetime.
+        """
+        if not (self._has_ended and self._lifetime):
+            return None
+        place = enqueued_at(self._session, self._after if self._oldest_first else self._before)
+        if place is None or place > self._lifetime[0]:
+            return None
+        ids = [i for s in self._stored for i in self._ended_in(s, most + 1, self.values["worker"])]
+        return [i for i in ids if self._after < i < self._before] if len(ids) <= most else None
+
     def all(self, most: int) -> list[int] | None:
         """Every candidate in the span, or None if each index has more than `most`."""
         for columns in () if self._has_ended else self._wanted_keys():
@@ -211,7 +224,7 @@ class Candidates:
         rows = [{"queue": queue, **times, "count": count} for queue in self._queues_in(stored)]
         return [row[0] for row in self._session.run_many(_sql.scheduled_between, rows, count)]
 
-    def _ended_in(self, stored: StoredState, count: int) -> list[int]:
+    def _ended_in(self, stored: StoredState, count: int, worker: str = "") -> list[int]:
         queue = self.values.get("queue")
         first = self.values.get("ended_since", 0)
         last, queues = self.values.get("ended_until", validation.MAX_ID), None
@@ -222,7 +235,7 @@ class Candidates:
             last = min(last, left) if stored is StoredState.SUCCEEDED else last
         if (first, last) == (0, validation.MAX_ID):
             return self._session.column(_sql.ended_in_state, state=stored, queue=queue, count=count)
-        times = {"state": stored, "first": first, "last": last, "count": count}
+        times = {"state": stored, "first": first, "last": last, "worker": worker, "count": count}
         names = queues if queues and not queue else self._queues_in(stored)
         rows = [{"queue": name, **times} for name in names]
         return [row[0] for row in self._session.run_many(_sql.ended_between, rows, count)]

@@ -89,6 +89,7 @@ ORDER BY queue, finished_at {limit :count}
 {each}
 SELECT id FROM {schema}.history {with committed}
 WHERE state = :state AND queue = :queue AND finished_at >= :first AND finished_at <= :last
+  AND :worker IN ('', worker)
 ORDER BY finished_at {limit :count}
 
 -- name: reviews

@@ -89,11 +89,14 @@ class TableSearch:
             if reached is None:
                 return
             candidates.go_past(reached)
+            few = None
             if may_list and budget * _LISTED_ID < self._effort:
-                if (few := candidates.all(budget)) is not None:
-                    yield from self._test(few, count, None)
-                    return
-                may_list = budget < _LARGEST_BUDGET
+                few, may_list = candidates.all(budget), budget < _LARGEST_BUDGET
+            if few is None and self._effort == math.inf and not candidates.has_route:
+                few = candidates.before_worker(budget)
+            if few is not None:
+                yield from self._test(few, count, None)
+                return
             budget = min(budget * _GROWTH, _LARGEST_BUDGET)
 
     def _affordable(self, rows: int, price: int) -> int:

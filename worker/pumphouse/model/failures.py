@@ -19,7 +19,7 @@ _VARYING = re.compile(
     | \b [a-z][a-z0-9+]{1,15} :// [^\s'"<>)]+           # a URL
     | (?<![\w.+-]) [\w.+-]+ @ [\w-]+ (?:\.[\w-]+)+      # an email address
     | (?<![\w:]) [0-9a-f]{0,4} (?: :[0-9a-f]{0,4} ){2,7} (?<!:) (?![\w:.])  # an IPv6 address
-    | (?<![\w.]) -? (?:\w+[-/])* [^\W\d]* \d \w* (?: [-.,:/+] \w* \d \w* | -\w+ )*  # has a digit
+    | (?<![\w.]) -? (?:\w+-){0,8} [^\W\d]* \d \w* (?: [-.,:/+] \w* \d \w* | -\w+ )*  # has a digit
     """,
     re.VERBOSE | re.IGNORECASE,
 )
