@@ -169,13 +169,11 @@ def sign_in(page, home, name):
 
 
 @pytest.mark.parametrize(
-    ("empty_url", "server", "script_name"),
-    [("sqlite", "wsgi", ""), ("postgres", "asgi", "/shop")],
-    indirect=["empty_url"],
+    ("empty_url", "server"), [("sqlite", "wsgi"), ("postgres", "asgi")], indirect=["empty_url"]
 )
-def test_mounted_in_django(processes, empty_url, page, server, script_name):
+def test_mounted_in_django(processes, empty_url, page, server):
     database = database_at(empty_url, ATOMIC_REQUESTS=True)
-    project = Project(processes, database, **STAFF_SITE, FORCE_SCRIPT_NAME=script_name or None)
+    project = Project(processes, database, **STAFF_SITE, FORCE_SCRIPT_NAME="/shop")
     project.manage("shell", "-c", SET_UP)
     port, env = free_port(), project.env | {"DJANGO_SETTINGS_MODULE": "settings"}
     process = processes.python("-m", *(word.format(port) for word in SERVERS[server]), env=env)
@@ -185,19 +183,17 @@ def test_mounted_in_django(processes, empty_url, page, server, script_name):
             return httpx.get(f"http://127.0.0.1:{port}/jobs/", timeout=60).status_code == 302
 
     process.wait_until(answers)
-    location = f"""
-        location {script_name}/ {{
-            proxy_set_header Host $http_host; proxy_pass http://127.0.0.1:{port}/;
-        }}
-    """
+    # Django wants the script name stripped from a WSGI path, and left in an ASGI one.
+    upstream = f"http://127.0.0.1:{port}{'/' if server == 'wsgi' else ''}"
+    location = f"location /shop/ {{ proxy_set_header Host $http_host; proxy_pass {upstream}; }}"
     with nginx(location) as proxy, Client(empty_url, schema="jobs") as client:
-        home = f"{proxy}{script_name}/jobs"
+        home = f"{proxy}/shop/jobs"
         sign_in(page, home, "otto")
         assert cancel_one(page, home, client) == cancel_all(page, home, client) == "otto"
         assert_every_section_loads(page, f"{home}/")
         pause, foreign = f"{home}/queues/pause?queue=default", {"Origin": "http://other.example"}
         assert page.request.post(pause, headers=foreign).status == 403
-        assert_only_looks(page, f"{proxy}{script_name}/wall", client)
+        assert_only_looks(page, f"{proxy}/shop/wall", client)
 
         sign_in(page, home, "vera")
         assert_only_looks(page, home, client)

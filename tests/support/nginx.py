@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support import toolchain
-from tests.support.processes import Process, free_port
+from tests.support.processes import Process, free_port, hand_over, unprivileged
 
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
@@ -28,6 +28,8 @@ def nginx(locations, files=None):
     with tempfile.TemporaryDirectory(prefix="pumphouse-nginx-") as folder:
         for name, text in {"nginx.conf": settings, **(files or {})}.items():
             Path(folder, name).write_text(text)
-        with Process(toolchain.nginx(), "-p", folder, "-c", "nginx.conf", "-e", "stderr") as server:
+        hand_over(Path(folder))
+        command = (toolchain.nginx(), "-p", folder, "-c", "nginx.conf", "-e", "stderr")
+        with Process(*command, **unprivileged()) as server:
             server.wait_until(listens)
             yield f"http://127.0.0.1:{port}"
