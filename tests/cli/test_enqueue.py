@@ -58,7 +58,7 @@ def test_every_option_reaches_the_job(cli, client):
     [
         (["{to: me}"], "ARGS_JSON: it is not JSON"),
         ([""], "ARGS_JSON: it is not JSON"),
-        (["[" * 50_000], "nested"),
+        (["[" * 1_000_000], "nested"),
         (["--delay", "5"], '--delay "5" has no unit'),
         (["--run-at", "2040-01-31 09:00"], "has no time zone"),
         (["--run-at", "01/02/2040"], "is not a time"),
