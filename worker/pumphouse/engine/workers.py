@@ -148,7 +148,8 @@ def forget_dead(session: Session) -> None:
 @transaction(Mode.READ)
 def everyone(session: Session) -> list[KnownWorker]:
     """The workers that are up, and the latest of those that were lost or have left."""
-    since, found = session.now - _PAST_IS_KEPT, {}
+    since = session.now - _PAST_IS_KEPT
+    found: dict[str, KnownWorker] = {}
     for has_left in (True, False):
         rows = session.run(_sql.latest_past, has_left=has_left, since=since, count=_MOST_GONE)
         found |= {each.name: _known(session, each, has_left) for each in _records(rows)}
