@@ -42,14 +42,8 @@ BEGIN
     RETURN latest;
 END $$;
 
--- name: note_claimed
--- Collects ids for `take_claimed`, since a claim cannot read the rows that it returns. It gives 0.
-CREATE OR REPLACE FUNCTION {schema}.note_claimed(job_id bigint) RETURNS integer LANGUAGE sql
-RETURN (set_config(
-    'pumphouse.claimed', concat(current_setting('pumphouse.claimed', true), job_id, ' '), true
-) IS NULL)::integer;
-
 -- name: take_claimed
+-- Returns the ids that `rare_flags` has noted, and forgets them.
 CREATE OR REPLACE FUNCTION {schema}.take_claimed() RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[] := string_to_array(rtrim(current_setting('pumphouse.claimed', true)), ' ');

@@ -123,6 +123,23 @@ BEGIN
     END IF;
 END $$;
 
+-- name: rare_flags
+-- As a function this costs a claim of plain jobs less to set up than its expressions would. With
+-- `notes_id` it keeps the id for `take_claimed`, since a claim cannot read the rows that it returns.
+CREATE OR REPLACE FUNCTION {schema}.rare_flags(
+    job_id bigint, notes_id boolean, handed_back_at bigint, unserved smallint, leases_lost smallint
+) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text := CASE WHEN notes_id THEN set_config(
+        'pumphouse.claimed', concat(current_setting('pumphouse.claimed', true), job_id, ' '), true
+    ) END;
+BEGIN
+    RETURN CASE WHEN leases_lost >= {suspect_after} THEN {flag.suspect} ELSE 0 END + CASE
+        WHEN handed_back_at IS NULL THEN 0
+        ELSE {flag.out_of_place} + {flag.unserved} * coalesce(unserved, 0)
+    END;
+END $$;
+
 -- name: entries_at_head
 CREATE OR REPLACE FUNCTION {schema}.entries_at_head() RETURNS bigint LANGUAGE sql
 RETURN {schema}.entries_read('{schema}.job_ready') + {schema}.entries_read('{schema}.job_waiting')
@@ -166,6 +183,7 @@ DECLARE
     has_settings boolean;
     first_permit bigint;
     entries_before bigint;
+    dead_rows integer;
     settings {schema}.queue;
     roster {schema}.roster;
     keeps_roster boolean;
@@ -270,11 +288,10 @@ BEGIN
                     AND NOT coalesce(max_attempts = 1, kind = ANY (once_kinds)) THEN 0
                     ELSE (SELECT {schema}.flush_claim())
                         * (coalesce(ordering_key, concurrency_key) IS NOT NULL)::int END
-                + CASE WHEN handed_back_at IS NULL THEN 0
-                    ELSE {flag.out_of_place} + {flag.unserved} * coalesce(unserved, 0) END
-                + CASE WHEN notes_ids THEN {schema}.note_claimed(id) ELSE 0 END
+                + CASE WHEN notes_ids OR handed_back_at IS NOT NULL OR leases_lost IS NOT NULL
+                    THEN {schema}.rare_flags(id, notes_ids, handed_back_at, unserved, leases_lost)
+                    ELSE 0 END
                 + CASE WHEN watched = 0 THEN 0 ELSE {flag.watched} END
-                + CASE WHEN leases_lost >= {suspect_after} THEN {flag.suspect} ELSE 0 END
                 + CASE WHEN traceparent IS NOT NULL AND attempt = 1 AND linked = 0
                     AND run_at = created_at THEN {flag.continues_trace} ELSE 0 END,
                 CASE WHEN {has_extras} THEN json_build_array({extras})::text END;
@@ -319,11 +336,13 @@ BEGIN
             END IF;
         END IF;
 
+        IF entries_before IS NOT NULL THEN
+            dead_rows := {schema}.entries_at_head() - entries_before - job_count;
+        END IF;
         -- Columns of its own would widen every job's row, so a report borrows theirs.
         RETURN NEXT ROW(
             job_count, began_at, {schema}.clock(), NULL, NULL,
-            coalesce({schema}.entries_at_head() - entries_before - job_count, 0), NULL, next_due,
-            NULL,
+            CASE WHEN entries_before IS NULL THEN 0 ELSE dead_rows END, NULL, next_due, NULL,
             queue_flags | CASE
                 WHEN job_count < allowed THEN 0
                 WHEN allowed < room THEN {flag.limited}
