@@ -26,3 +26,9 @@ def test_limit_changes_nothing_by_accident(sqlite_cli):
     )
     sqlite_cli("queues", "limit", "mial", "--rate", "5").assert_refused("write 100/s")
     assert sqlite_cli("queues", "list", "--json").json[0]["limits"]["rate"] == "5/s"
+
+
+def test_rate_per_key_is_set_and_removed(sqlite_cli):
+    limit = ("queues", "limit", "mail", "--rate-per-key")
+    assert "now has rate-per-key 10/s." in sqlite_cli(*limit, "10/s").out
+    assert "now has no limits." in sqlite_cli(*limit, "none").out

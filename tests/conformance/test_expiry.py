@@ -163,3 +163,14 @@ async def test_handler_sees_its_jobs_tags_and_times(client, workers):
     for job in await all_ended(client, *ids):
         assert seen[job.id] == (job.tags, job.created_at, job.run_at, None)
     assert seen[ids[2]][0] == {"né": '"a\\'}
+
+
+async def test_handler_sees_its_schedules_tick(client, workers, store):
+    app = App()
+    app.handler("look")(lambda job: job.scheduled_for)
+    job_id = await client.enqueue("look")
+    sql(store, "UPDATE {schema}.job SET scheduled_for = 1893456000000000")
+
+    await workers.start(app)
+
+    assert (await all_ended(client, job_id))[0].result == "2030-01-01T00:00:00Z"

@@ -1,13 +1,16 @@
+import json
 from datetime import timedelta
 from itertools import combinations
 
 import pytest
 
 from pumphouse import InvalidInput, NewJob
-from pumphouse.engine import permits
+from pumphouse.engine import declarations, permits
 from pumphouse.model import claims
 from pumphouse.model.attempts import Verdict
 from pumphouse.model.queues import Limits
+from pumphouse.spec.declarations import declarations_of
+from pumphouse.spec.pump_json import from_pump_json
 from tests.conformance.marks import one_client, with_and_without_hints
 from tests.support.jobs import all_ended
 from tests.support.store_access import sql
@@ -218,3 +221,15 @@ async def test_worker_wakes_for_each_permit_without_a_poll(
 
     await eventually(lambda: len(workers.started) == 5)
     await eventually(lambda: not keys_with_state(client.store))
+
+
+async def test_workergroup_declares_it(client, pump, store):
+    queues = [{"name": "default", "ratePerKey": "1/h"}]
+    spec = {"handler": {"python": {"app": "tasks:app"}}, "queues": queues}
+    group = from_pump_json(json.dumps({"metadata": {"name": "a", "namespace": "b"}, "spec": spec}))
+
+    declarations.declare(store, [declarations_of(group)])
+
+    ids = await client.enqueue_many(jobs_of("a", 2))
+    assert await pump.claim() == ids[:1]
+    assert (await client.queues())[0].owners == {"rate_per_key": group.owner}
