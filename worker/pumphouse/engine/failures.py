@@ -27,7 +27,8 @@ _INDEXED = {"state", "kind", "error_group", "ended_since", "ended_until"}
 _MOST_READ, _MOST_UNGROUPED = 5_000, 1_000
 _EFFORT = 35_000  # This is less than a page's, since the jobs that it finds are then read.
 _MOST_GROUPS = 1_500
-_FIRST_COUNT, _GROWTH, _COUNTING_SECONDS = 20_000, 5, 0.045
+_FIRST_COUNT, _GROWTH, _COUNTING_SECONDS = 20_000, 5, 0.055
+_ENTRIES_A_PROBE = 50  # Finding a group in the index costs as much as counting this many entries.
 _QUEUES_FROM = 100  # A group's queues are those of this many of its latest failures.
 _BATCH = 1_000
 
@@ -157,12 +158,12 @@ def _count(
         for name, (count,) in zip(names, rows, strict=True):
             if count:
                 tallies[name] = _Tally(count, count < limit)
+        counted, now = sum(row[0] for row in rows), time.monotonic()
+        speed = (counted + _ENTRIES_A_PROBE * len(names)) / max(now - began, 1e-4)
         names = [name for name, row in zip(names, rows, strict=True) if row[0] == limit]
-        now = time.monotonic()
-        growth = min(_GROWTH, (deadline - now) / max(now - began, 1e-4))
-        if growth < 1.5:
+        affordable = int(speed * (deadline - now)) - _ENTRIES_A_PROBE * len(names)
+        if (entries := min(counted * _GROWTH, affordable)) < 1.5 * limit * len(names):
             break
-        entries = int(sum(row[0] for row in rows) * growth)
     return tallies
 
 

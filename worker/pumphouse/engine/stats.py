@@ -20,6 +20,14 @@ _sql = Statements(__file__)
 _PRIORITIES_SEARCHED = 20
 _REVIEWS_SEARCHED, _FEWEST_REVIEWS = 10_000, 10  # The queues share the first number.
 _LONGEST_UNSERVED_PAUSE = 30 * MICROSECONDS  # This matches `retries.unserved_pause`.
+_MOST_QUEUES_REVIEWED = 200
+_OPTIONAL_COUNTS = {
+    "scheduled": StoredState.SCHEDULED,
+    "blocked": StoredState.BLOCKED,
+    "capped": StoredState.AWAITING_KEY_SLOT,
+}
+
+Presence = dict[StoredState, set[str]]  # For each waiting state, the queues that have such a job.
 
 
 class _Counts(NamedTuple):
@@ -85,12 +93,14 @@ def record(
 
 
 def _counts(
-    session: Session, names: list[str], count_limit: int, only_waiting: bool = False
+    session: Session, names: list[str], count_limit: int, waiting: Presence | None = None
 ) -> list[_Counts]:
     same = {"count": count_limit, "soon": session.now + _LONGEST_UNSERVED_PAUSE}
-    same["other_count"] = 1 if only_waiting else count_limit
-    rows = session.run_many(_sql.counts, [{"queue": name, **same} for name in names])
-    return [_Counts(*row) for row in rows]
+    rows = [{"queue": name, **same, "others": int(waiting is None)} for name in names]
+    for flag, state in _OPTIONAL_COUNTS.items():
+        for name, row in zip(names, rows, strict=True):
+            row[flag] = int(waiting is None or name in waiting[state])
+    return [_Counts(*row) for row in session.run_many(_sql.counts, rows)]
 
 
 def _ready_since(session: Session, names: list[str]) -> dict[str, int]:
@@ -137,14 +147,23 @@ def _record(
 
 @transaction(Mode.READ)
 def records(
-    session: Session, count_limit: int, names: list[str] | None = None, only_waiting: bool = False
+    session: Session,
+    count_limit: int,
+    names: list[str] | None = None,
+    waiting: Presence | None = None,
 ) -> list[QueueRecord]:
-    """The queues named, or all of them. `only_waiting` counts at most one later or failed job."""
+    """The queues named, or all of them.
+
+    With `waiting`, only the jobs that are due or blocked are counted, which is far quicker.
+    """
     names = queue_names.within(session) if names is None else names
-    counts = dict(zip(names, _counts(session, names, count_limit, only_waiting), strict=True))
+    counts = dict(zip(names, _counts(session, names, count_limit, waiting), strict=True))
     ready_since = _ready_since(session, [name for name in names if counts[name].ready])
     settings = {each.name: each for each in queues.all_settings(session)}
     to_review = [name for name, its in counts.items() if its.blocked and its.review]
+    if waiting and len(to_review) > _MOST_QUEUES_REVIEWED:
+        # A queue with ready jobs is seen to wait whatever its reviews would add.
+        to_review = [name for name in to_review if not counts[name].ready]
     share = max(_REVIEWS_SEARCHED // (len(to_review) or 1), _FEWEST_REVIEWS)
     reviews = unreviewed_in(session, to_review, min(count_limit, share))
     found = []

@@ -5,60 +5,61 @@ SELECT queue FROM
 {with committed} WHERE state = {literal :state} AND queue > :after ORDER BY queue {limit 1}
 
 -- name: counts
+-- Each probe costs milliseconds over a thousand queues, so CASE skips those that are not needed.
 {each}
 SELECT (
     SELECT COUNT(*) FROM (
         SELECT id FROM {schema}.job {with committed} WHERE state = {ready} AND queue = :queue
         ORDER BY precedence {limit :count}
     ) ready
-), (
+), CASE WHEN :scheduled = 0 THEN 0 ELSE (
     SELECT COUNT(*) FROM (
         SELECT run_at FROM {schema}.job {with committed}
         WHERE state = {scheduled} AND queue = :queue AND run_at <= :now
         ORDER BY run_at {limit :count}
     ) overdue
-), (
+) END, CASE WHEN :others = 0 THEN 0 ELSE (
     SELECT COUNT(*) FROM (
         SELECT run_at FROM {schema}.job {with committed}
         WHERE state = {scheduled} AND queue = :queue AND run_at > :now
-        ORDER BY run_at {limit :other_count}
+        ORDER BY run_at {limit :count}
     ) scheduled
-), (
+) END, CASE WHEN :others = 0 THEN 0 ELSE (
     SELECT COUNT(*) FROM {schema}.job {with committed} WHERE state = {running} AND queue = :queue
-), (
+) END, CASE WHEN :blocked = 0 THEN 0 ELSE (
     SELECT COUNT(*) FROM (
         SELECT run_at FROM {schema}.job {with committed} WHERE state = {blocked} AND queue = :queue
         ORDER BY run_at {limit :count}
     ) blocked
-), (
+) END, CASE WHEN :capped = 0 THEN 0 ELSE (
     SELECT COUNT(*) FROM (
         SELECT run_at FROM {schema}.job {with committed}
         WHERE state = {awaiting_key_slot} AND queue = :queue
         ORDER BY run_at {limit :count}
     ) capped
-), (
+) END, CASE WHEN :others = 0 THEN 0 ELSE (
     SELECT COUNT(*) FROM (
         SELECT finished_at FROM {schema}.history {with committed}
-        WHERE state = {failed} AND queue = :queue ORDER BY finished_at {limit :other_count}
+        WHERE state = {failed} AND queue = :queue ORDER BY finished_at {limit :count}
     ) failed
-), (
+) END, CASE WHEN :scheduled = 0 THEN 0 ELSE (
     -- A job that no worker has a handler for is put off by half a minute at most.
     SELECT COUNT(unserved) FROM (
         SELECT NULLIF(unserved, 0) AS unserved FROM {schema}.job {with committed}
         WHERE state = {scheduled} AND queue = :queue AND run_at < :soon
         ORDER BY run_at {limit :count}
     ) soon
-), (
+) END, CASE WHEN :scheduled = 1 THEN (
     SELECT run_at FROM {schema}.job {with committed} WHERE state = {scheduled} AND queue = :queue
     ORDER BY run_at {limit 1}
-), (
+) END, CASE WHEN :capped = 1 THEN (
     SELECT run_at FROM {schema}.job {with committed}
     WHERE state = {awaiting_key_slot} AND queue = :queue
     ORDER BY run_at {limit 1}
-), (
+) END, CASE WHEN :blocked = 1 THEN (
     SELECT id FROM {schema}.review {with committed} WHERE queue = :queue
     ORDER BY queue, id {limit 1}
-)
+) END
 
 -- name: next_head
 {each}

@@ -82,10 +82,11 @@ def situations(session: Session, names: Collection[str], without: str = "") -> d
 def waiting_queues(session: Session, count_limit: int = 10_000) -> list[WaitingQueue]:
     """The longest wait comes first, and the queues whose jobs are all blocked come last."""
     states = [state for state in StoredState if state.is_waiting]
-    if not (names := stats.queue_names_in(session, *states)):
+    present = {state: set(stats.queue_names_in(session, state)) for state in states}
+    if not (names := sorted(set[str]().union(*present.values()))):
         return []
     count_limit = min(count_limit, max(_JOBS_COUNTED // len(names), _LEAST_COUNT_LIMIT))
-    records = stats.records.within(session, count_limit, names, only_waiting=True)
+    records = stats.records.within(session, count_limit, names, present)
     records = [each for each in records if each.due or each.blocked or each.unserved]
     rows = [{"queue": each.name, "count": count_limit} for each in records if each.unserved]
     unserved = {queue: rest for queue, *rest in session.run_many(_sql.oldest_unserved, rows)}
