@@ -5,12 +5,15 @@ Run this module to choose the size, or to keep the store for another run.
 
 import argparse
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from urllib.parse import parse_qsl
-from urllib.request import urlopen
+from urllib.parse import parse_qsl, quote
+from urllib.request import Request, urlopen
 
+from benchmarks.harness.clock import wait_until
 from benchmarks.harness.install import cache_directory
 from benchmarks.harness.postgres import Server, start_server
 from benchmarks.wide.figures import fill_month
@@ -44,9 +47,11 @@ _SCANS = (
 _TEXTS = ("{middle}", "account-1", "customer=42", "free", "k1", "q003", "pod-3-7", "none")
 _GROUPS = ("", "kind=k3", "ended_since={noon}", "queue=q003", "tag=plan=free", "text=order")
 _PATHS = (
-    *("/", "/?window=24h", "/?window=24h&queue=q003", "/queues", "/workers", "/schedules", "/jobs"),
-    *("/jobs?state=failed", "/jobs?state=pending", "/jobs?kind=none", "/jobs/{middle}"),
-    "/jobs?state=succeeded&queue=q003&before={middle}",
+    *("/", "/?window=24h", "/?window=24h&queue=q003", "/queues", "/queues/show?name=q003"),
+    *("/workers", "/workers/show?name=pod-3-7", "/schedules", "/actions", "/jobs/{middle}"),
+    *(f"/jobs?{query}" for query in (*_LOOK_UPS, *_SCANS)),
+    *(f"/search?q={text}" for text in _TEXTS),
+    *(f"/failures?{query}" for query in (*_GROUPS, "order=count")),
 )
 
 
@@ -70,6 +75,7 @@ def dashboard(server: Server) -> None:
     with fresh_store(server) as store:
         fill_day(store, 10_000_000, 500_000)
         _time_all(store)
+        _time_retry(store)
 
 
 def _time_all(store: BenchStore, only: str = "") -> None:
@@ -89,13 +95,29 @@ def _time_all(store: BenchStore, only: str = "") -> None:
     for query in _GROUPS:
         calls[f"Failure groups, `{query}`"] = partial(inspector.failure_groups, where(query))
     calls["Failure groups, counted exactly"] = partial(inspector.failure_groups, exact=True)
-    for query in ("state=failed", "error_group={common}", "state=pending"):
-        calls[f"An exact count, `{query}`"] = partial(inspector.count_all, where(query))
     for label, call in calls.items():
         if only in label:
             print_row(label, timed(call, 5))
     if paths := tuple(path.format(**places) for path in _PATHS if only in f"Dashboard, `{path}`"):
         _time_pages(store, paths)
+
+
+def _time_retry(store: BenchStore) -> None:
+    """Retries every failed job from the dashboard, which uses the store's failures up."""
+    with _dashboard(store) as site:
+
+        def press(label: str, path: str, form: str, sign: str) -> str:
+            began = time.perf_counter()
+            request = Request(site + path, form.encode(), {"Origin": site})
+            action = str(urlopen(request).url)
+            wait_until(lambda: sign in urlopen(action).read().decode(), 3600, 0.25)
+            print_row(
+                f"Dashboard, {label} every failed job", f"{time.perf_counter() - began:.1f} s"
+            )
+            return action.removeprefix(site)
+
+        action = press("counting", "/jobs", "verb=retry&where=state%3Dfailed", "/confirm")
+        press("retrying", f"{action}/confirm", "", 'id="result"')
 
 
 def home(server: Server) -> None:
@@ -108,11 +130,17 @@ def home(server: Server) -> None:
         _time_pages(store, ("/",), " with jobs waiting in 1,000 queues")
 
 
-def _time_pages(store: BenchStore, paths: tuple[str, ...], note: str = "") -> None:
+@contextmanager
+def _dashboard(store: BenchStore) -> Iterator[str]:
     port = free_port()
     with python_module("pumphouse", "dashboard", f"--port={port}", "--url", store.url, port=port):
+        yield f"http://127.0.0.1:{port}"
+
+
+def _time_pages(store: BenchStore, paths: tuple[str, ...], note: str = "") -> None:
+    with _dashboard(store) as site:
         for path in paths:
-            url = f"http://127.0.0.1:{port}{path}"
+            url = site + quote(path, "/?&=")
             print_row(f"Dashboard, `{path}`{note}", timed(lambda url=url: urlopen(url).read(), 7))
 
 
@@ -122,6 +150,7 @@ def _main() -> None:
     parser.add_argument("--failures", type=int, help="default: a twentieth of the jobs")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep or reuse a store there")
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows with this in them")
+    parser.add_argument("--retry", action="store_true", help="end by retrying all the failures")
     given = parser.parse_args()
     with start_server(cache_directory(), keep=given.keep) as server:
         with server.connect() as admin:
@@ -131,7 +160,9 @@ def _main() -> None:
                     fill_day(store, given.jobs, given.failures or given.jobs // 20)
                 admin.execute("ALTER DATABASE bench RENAME TO day")
         with Client(url := f"{server.url}/day?sslmode=disable") as client:
-            _time_all(BenchStore(url, client), given.only)
+            _time_all(store := BenchStore(url, client), given.only)
+            if given.retry:
+                _time_retry(store)
 
 
 if __name__ == "__main__":

@@ -81,10 +81,10 @@ def _register_workers(store: BenchStore, now: int) -> None:
                 hints=HintState.FLOWING,
                 uptime=86_400 / _ROLLOUTS,
             )
-            rows.append(f"('{report.name}', {seen_at}, '{json.encode(report).decode()}')")
+            rows.append(f"('{report.name}', {seen_at}, 1, '{json.encode(report).decode()}')")
     with store.client.store.session(Mode.LONG) as session:
-        insert = store.client.store.dialect.expand("INSERT INTO {schema}.worker")
-        session.execute(f"{insert} (name, seen_at, report) VALUES {', '.join(rows)}", ())
+        insert = store.client.store.dialect.expand("INSERT INTO {schema}.past_worker")
+        session.execute(f"{insert} (name, seen_at, has_left, report) VALUES {', '.join(rows)}", ())
 
 
 def fill_day(store: BenchStore, jobs: int, failures: int) -> None:

@@ -14,6 +14,7 @@ from pumphouse.model.attempts import Verdict
 from pumphouse.model.failures import group_of, key_of
 from pumphouse.model.jobs import State
 from pumphouse.model.workers import HintState, WorkerReport
+from pumphouse.stores.base import Mode
 from tests.support.store_access import ManualPump, sql
 
 MINUTE = 60_000_000
@@ -94,6 +95,7 @@ async def fill(client, pump):
     sql(client.store, "UPDATE {schema}.history SET worker = 'gone' WHERE id < :id", id=ids[20])
     register(client, "gone", 30 * 60)
     sql(client.store, f"UPDATE {{schema}}.worker SET seen_at = seen_at - {75 * MINUTE}")
+    client.store.transact(workers.forget_dead, Mode.WRITE)
     return client.jobs(limit=1000)
 
 
@@ -151,7 +153,7 @@ async def test_every_way_of_searching_finds_just_the_jobs_that_match(client, pum
         assert paged(client, where) == wanted, where
         assert search.find(client.store, where, 5, oldest_first=True) == wanted[::-1][:5], where
         assert search.find(client.store, where, 1000, within=everything) == wanted, where
-        assert client.inspector.count_all(where) == len(wanted), where
+        assert client.inspector.find(where, 1000) == wanted, where
         number, is_exact = client.inspector.count(where, 10)
         assert number == len(wanted) if is_exact else number <= len(wanted), where
     for (one, first), (other, second) in list(itertools.combinations(cases, 2))[::4]:

@@ -51,7 +51,11 @@ BESIDE_A_HELD_SNAPSHOT = [
         0.5,
         ("running_jobs(): *WHERE state = 1 AND queue",),
     ),
-    Exemption("It finds the live job nearest to an id, for a person.", 8, ("candidates.end live",)),
+    Exemption(
+        "It finds the next live job by id or by queue, for a person, in one pass.",
+        8,
+        ("candidates.end live", "candidates.next_*_queue"),
+    ),
     Exemption("It reads a queue's head when a worker stops.", 0.5, ("settle.heads",)),
     Exemption(
         "It reads a queue's running jobs, on a timer or after a fault, and never for each job.",

@@ -59,7 +59,6 @@ def with_filter(command: Callable[..., None]) -> Callable[..., None]:
             for each in value if isinstance(value, list) else [] if value is None else [value]:
                 # An unset shell variable must not widen a filter to every job.
                 if each == "":
-                    filters.checked_filter({name: each} if name == "state" else {})
                     validation.name(each, f"--{name.replace('_', '-')}")
                 pairs.append((name, str(each)))
         command(where=filters.from_text(pairs), **given)

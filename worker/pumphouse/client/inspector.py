@@ -29,7 +29,7 @@ from pumphouse.model.failures import FailureGroups
 from pumphouse.model.filters import Count, JobFilter, Meaning, Page, checked_filter
 from pumphouse.model.findings import HealthChecks
 from pumphouse.model.hints import HintReach
-from pumphouse.model.jobs import JobRecord, State, not_found
+from pumphouse.model.jobs import JobRecord, not_found
 from pumphouse.model.stats import Overview, Selection
 from pumphouse.model.tallies import MOST_RANKED
 from pumphouse.stores import Location, Password, Store, migrations, store_for
@@ -129,10 +129,6 @@ class Inspector:
         """Count up to `limit` matching jobs, within the bounds of a page."""
         limit = validation.integer(limit, "limit", most=_MOST_COUNTED)
         return paging.count(self.store, checked_filter(where), limit)
-
-    def count_all(self, where: JobFilter, among_states: Sequence[State] = tuple(State)) -> int:
-        """The exact count, however long it takes. The states count if the filter implies none."""
-        return paging.count_all(self.store, checked_filter(where), among_states)
 
     def lookup(self, text: str) -> list[Meaning]:
         """Each id, key, tag, kind, queue and worker that the text names."""

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, cast
 
-from msgspec import json
-
-from pumphouse.engine import sifting, skip_scan, stats
+from pumphouse.engine import sifting, skip_scan, stats, workers
 from pumphouse.model import failures, filters, validation
 from pumphouse.model.durations import microseconds
 from pumphouse.model.filters import KEYS, TIMES, JobFilter
@@ -88,11 +86,11 @@ class Candidates:
     def _lifetime(self) -> tuple[int, int, list[str]] | None:
         """When the filter's worker was at work, and on which queues, if the store still knows."""
         name = self.values.get("worker")
-        for text, seen_at in self._session.run(_sql.worker, name=name) if name else ():
-            report = json.decode(text)
-            began = seen_at - microseconds(report["uptime"])
-            return began - _LONGEST_SILENCE, seen_at + _LONGEST_SILENCE, report["queues"]
-        return None
+        if not (worker := name and workers.by_name.within(self._session, name)):
+            return None
+        seen_at = validation.instant(worker.report.seen_at, "seen_at")
+        began = seen_at - microseconds(worker.report.uptime)
+        return began - _LONGEST_SILENCE, seen_at + _LONGEST_SILENCE, worker.report.queues
 
     def narrow(self) -> None:
         """Leave out the ids that the table lacks, and those of jobs enqueued too early or late."""

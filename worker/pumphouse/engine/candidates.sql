@@ -1,6 +1,3 @@
--- name: worker
-SELECT report, seen_at FROM {schema}.worker WHERE name = :name
-
 -- name: end
 SELECT id, created_at FROM
     {if :live} {schema}.job

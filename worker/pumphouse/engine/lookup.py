@@ -59,7 +59,9 @@ def _guesses(session: Session, text: str) -> Iterator[tuple[str, JobFilter]]:
         yield "kind", {"kind": kind}
     if any(session.run(_sql.in_queue, queue=text, **_table(each)) for each in StoredState):
         yield "queue", {"queue": text}
-    names = {worker.name for worker in reports} | set(session.column(_sql.worker, name=text))
+    names = {worker.name for worker in reports}
+    if workers.by_name.within(session, text):
+        names.add(text)
     for name in _named_in_part(text, names, is_prefix=True):
         yield "worker", {"worker": name}
 

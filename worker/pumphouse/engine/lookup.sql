@@ -25,6 +25,3 @@ SELECT queue FROM
     {if :ended} {schema}.history
 {with committed} WHERE state = {literal :state} AND queue >= :queue AND queue <= :queue
 ORDER BY queue {limit 1}
-
--- name: worker
-SELECT name FROM {schema}.worker WHERE name = :name

@@ -1,7 +1,4 @@
-"""Pages and counts of jobs. Only `count_all` reads more as more jobs are retained."""
-
-import sys
-from collections.abc import Sequence
+"""Pages and counts of jobs. Each reads a bounded number of rows, however many are retained."""
 
 from pumphouse.engine import candidates, filtering, search
 from pumphouse.engine.transaction import transaction
@@ -30,8 +27,3 @@ def count(session: Session, where: JobFilter, limit: int, effort: int | None = N
     found = {job_id for table in tables for job_id in table.find(limit + 1, effort or EFFORT)}
     is_exact = len(found) <= limit and all(table.stopped_at is None for table in tables)
     return Count(min(len(found), limit), is_exact)
-
-
-@transaction(Mode.READ)
-def count_all(session: Session, where: JobFilter, among: Sequence[State]) -> int:
-    return sum(len(table.find(sys.maxsize)) for table in filtering.by_table(session, where, among))
