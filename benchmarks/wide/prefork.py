@@ -45,7 +45,7 @@ def prefork(server: Server) -> None:
 
 
 def pumphouse_rate(server: Server, processes: int) -> float:
-    count = 60_000
+    count = 120_000
     with fresh_store(server) as store:
         store.fill(count, lambda n: NewJob("process", {"id": n}))
         store.vacuum()
@@ -56,7 +56,7 @@ def pumphouse_rate(server: Server, processes: int) -> float:
 def celery_rate(processes: int, prefetch_multiplier: int) -> float:
     from tests.support import toolchain
 
-    count, port, python, programs = 15_000, free_port(), _celery_python(), toolchain.install(REDIS)
+    count, port, python, programs = 25_000, free_port(), _celery_python(), toolchain.install(REDIS)
 
     def acknowledged() -> int:
         script = "return redis.call('llen', 'celery') + redis.call('hlen', 'unacked')"
@@ -81,7 +81,7 @@ def celery_rate(processes: int, prefetch_multiplier: int) -> float:
 
 def _rate(ended: Callable[[], int], backlog: int) -> float:
     """Jobs whose ends are recorded in each second, once every process has had time to start."""
-    if not wait_until(lambda: ended() >= backlog // 20, 120, 0.2):
+    if not wait_until(lambda: ended() >= 1_000, 120, 0.2):
         raise BenchError("the drain did not begin")
     time.sleep(1)
     began, before = time.perf_counter(), ended()

@@ -39,6 +39,11 @@ ALWAYS = [
 # a scan has to step over those in its range. These may read more pages, but no more rows.
 BESIDE_A_HELD_SNAPSHOT = [
     Exemption(
+        "It reads the head of a queue, and only for an idle worker that runs until it is empty.",
+        1.5,
+        ("emptiness.unfinished",),
+    ),
+    Exemption(
         "A claim from the head of a queue. A pump rations those once they meet many dead rows.",
         1.5,
         (

@@ -93,7 +93,7 @@ async def test_error_that_quotes_the_args_is_stored_but_not_logged(
     def quote(job: Job[Address]):
         raise (Fail if "fail" in job.args.to else KeyError)(job.args.to)
 
-    record = await run_job(quote, payloads.Encoded(payloads.encode({"to": to})))
+    record = await run_job(quote, payloads.Encoded(payloads.encode({"to": to}), {"to": to}))
     assert to in record.error
     assert logged in caplog.text and f"jobs show {record.id}" in caplog.text
     assert "private" not in caplog.text

@@ -168,6 +168,7 @@ class _ChildHost:
         self._main_thread = main_thread
         self._loop = main_thread.loop
         self._jobs = 0
+        self._work: set[object] = set()
         self._run: Run | None = None
         self._has_new_progress = threading.Event()
 
@@ -245,7 +246,9 @@ class _ChildHost:
         if traceparent:
             context.attach(trace_context.under(trace_context.parse(traceparent, tracestate)))
         reply: tuple[object, ...]
-        work_before = _running_work(self._loop)
+        # Unless the loop runs between jobs, nothing has started since the last one ended.
+        is_stale = not self._jobs or self._main_thread.lends_loop
+        work_before = _running_work(self._loop) if is_stale else self._work
         try:
             reply = await self._runner.run(run), run.was_stopped(None)
         except BaseException as error:
@@ -258,7 +261,8 @@ class _ChildHost:
         self._run = None
         for timer in self._free_timers:  # An alarm that is left armed would kill the next job.
             signal.setitimer(timer, 0)
-        if _running_work(self._loop) - work_before:
+        self._work = _running_work(self._loop)
+        if self._work - work_before:
             self._channel.send(LeftWork())
         if run.progress is not None:
             self._channel.send(Progress(run.job.id, run.progress))

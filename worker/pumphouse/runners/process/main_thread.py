@@ -50,6 +50,10 @@ class MainThread:
         self._signal_at = 0.0
         signal.signal(_SIGNAL, self._on_signal)
 
+    @property
+    def lends_loop(self) -> bool:
+        return self._lent is not None
+
     def keep_loop_running(self) -> None:
         """From now on, have another thread run the loop during each call."""
         if self._lent is None:

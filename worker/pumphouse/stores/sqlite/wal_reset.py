@@ -37,7 +37,7 @@ class Guard:
 
     def __init__(self, writer: sqlite3.Connection, path: str) -> None:
         self._writer = writer
-        self._reader = sqlite3.connect(path, _WAIT_SECONDS, check_same_thread=False)
+        self._reader = sqlite3.connect(path, timeout=_WAIT_SECONDS, check_same_thread=False)
         # The log stays in place while `writer` is open. Closing a file drops all of the process's
         # locks on it, but SQLite takes none on this one.
         try:
