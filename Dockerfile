@@ -28,7 +28,7 @@ COPY pyproject.toml /src/
 RUN python3 -c 'import tomllib; \
 file = tomllib.load(open("/src/pyproject.toml", "rb")); \
 project = file["project"]; extras = project["optional-dependencies"]; \
-print(*file["build-system"]["requires"], *project["dependencies"], *extras["fast"], *extras["operator"], *extras["sqlserver"], sep="\n")' \
+print(*file["build-system"]["requires"], *project["dependencies"], *extras["operator"], *extras["sqlserver"], sep="\n")' \
       > /src/requirements.txt \
  && python3 -m pip install -r /src/requirements.txt \
  && python3 -m compileall -q -x '/(site-packages|test|tests)/' "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
