@@ -138,6 +138,21 @@ async def test_handlers_expiry_holds_for_a_job_enqueued_by_kind_until_it_is_retr
     assert (await all_ended(client, stale.id))[0].result == "ran"
 
 
+@pytest.mark.parametrize("on_duplicate", ["keep", "replace"])
+async def test_handlers_expiry_spares_a_new_call_that_an_old_job_absorbed(
+    client, workers, store, on_duplicate
+):
+    app = App()
+    app.handler("brief", expires="1m")(lambda job: "ran")
+    first = await client.enqueue("brief", coalesce_key="key")
+    sql(store, "UPDATE {schema}.job SET created_at = created_at - 61000000")
+    assert await client.enqueue("brief", coalesce_key="key", on_duplicate=on_duplicate) == first
+
+    await workers.start(app)
+
+    assert (await all_ended(client, first))[0].result == "ran"
+
+
 async def test_autoscaler_knows_when_a_worker_is_needed_to_cancel_a_job(client):
     await client.pause("default")
     await client.enqueue("kind", queue="other", expires="1m")

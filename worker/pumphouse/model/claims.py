@@ -75,6 +75,7 @@ class Extras(Struct, array_like=True, gc=False):
     scheduled_for: int | None = None
     tags: str | None = None
     tracestate: str | None = None  # SQL may have stored this unchecked.
+    coalesce_key: str | None = None
 
 
 _decode_extras = json.Decoder(Extras).decode
@@ -107,7 +108,8 @@ class Claimed(Struct, order=True, gc=False):
         """When this attempt may no longer start. `by_default` is its handler's `expires`."""
         if self.attempt > 1 or (extras := self.extras).never_expires:
             return None
-        if extras.expires_at is None and by_default:
+        # A coalesced job also stands for later calls, whose times the store does not keep.
+        if extras.expires_at is None and by_default and extras.coalesce_key is None:
             return extras.created_at + microseconds(by_default)
         return extras.expires_at
 
