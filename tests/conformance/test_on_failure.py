@@ -235,6 +235,28 @@ async def test_hook_fires_on_a_job_that_joins_a_chain_which_is_stuck_already(cli
     assert await hooked_ids(client) == [late]
 
 
+async def test_retried_child_ends_with_a_parent_that_failed_meanwhile(client, pump):
+    first, second = await client.enqueue_many([NewJob("part")] * 2)
+    child = await client.enqueue("body", depends_on=[first, second], on_parent_failure="cancel")
+    await pump.claim()
+    pump.fail(first)
+    pump.fail(second)
+
+    assert await client.retry(first) and await client.retry(child)
+
+    assert await states(client, child) == ["cancelled"]
+
+
+async def test_hook_fires_again_for_a_chain_that_is_retried_without_its_failed_job(client, pump):
+    _, *rest = await client.enqueue_many(chain(3, on_failure="hook"))
+    pump.fail(*await pump.claim("queue0"))
+
+    for job in rest:
+        assert await client.retry(job)
+
+    assert await hooked_ids(client) == [rest[-1]] * 2
+
+
 async def test_hook_on_a_fan_in_fires_once_however_many_parents_fail(client, pump):
     header = [NewJob("part") for _ in range(4)]
     *parts, body = await client.enqueue_many(

@@ -178,6 +178,8 @@ def _retry(session: Session, jobs: list[_Locked]) -> _Changed:
         ):
             session.run(statement, ids=revived)
         to_review = set(session.column(_sql.queues_to_review, ids=revived))
+        if to_review:
+            session.run(_sql.renew_parents, ids=revived)
     changed = {*delayed, *revived}
     session.wake(*(job.queue for job in jobs if job.id in changed))
     return _Changed(delayed + revived, to_review)

@@ -48,6 +48,11 @@ DELETE FROM {schema}.history {seek history} WHERE id {in :ids}
 UPDATE {schema}.dependency SET outcome = {dependency.watching}
 {seek dependency} WHERE parent_id {in :ids}
 
+-- name: renew_parents
+-- A child is reviewed as if it were new, since nothing heeded its failure options while it was gone.
+UPDATE {schema}.dependency SET outcome = {dependency.new} {seek dependency}
+WHERE {dependencies_of :ids} AND {unindexed outcome} <> {succeeded}
+
 -- name: review
 INSERT INTO {schema}.review (queue, job_id)
 SELECT queue, id FROM {schema}.job {with seek} WHERE id {in :ids} AND {unindexed state} = {blocked}
