@@ -235,6 +235,27 @@ async def test_hook_fires_on_a_job_that_joins_a_chain_which_is_stuck_already(cli
     assert await hooked_ids(client) == [late]
 
 
+@pytest.mark.parametrize(("ending", "links"), [("fails", 1), ("fails", 3), ("is cancelled", 1)])
+async def test_group_at_zero_wakes_for_a_job_below_one_that_has_ended(client, pump, ending, links):
+    def next_due_in():
+        return client.blocking.inspector.demand(("asleep",), "owner").next_due_in
+
+    ids = await client.enqueue_many(chain(links + 1)[:-1])
+    healthy = await client.enqueue("healthy", queue="elsewhere")
+    await client.enqueue("early", queue="asleep", depends_on=[healthy], on_failure="hook")
+    if ending == "fails":
+        pump.fail(*await pump.claim("queue0"))
+    else:
+        await client.cancel(ids[0])
+    assert next_due_in() is None
+
+    late = await client.enqueue("late", queue="asleep", depends_on=ids[-1:], on_failure="hook")
+
+    assert next_due_in() == 0
+    pump.review("asleep")
+    assert (await hooked_ids(client), next_due_in()) == ([late], None)
+
+
 async def test_retried_child_ends_with_a_parent_that_failed_meanwhile(client, pump):
     first, second = await client.enqueue_many([NewJob("part")] * 2)
     child = await client.enqueue("body", depends_on=[first, second], on_parent_failure="cancel")

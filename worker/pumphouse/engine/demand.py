@@ -3,6 +3,7 @@
 from pumphouse.engine import (
     declarations,
     expiry,
+    failed_parents,
     figures,
     installation,
     permits,
@@ -20,6 +21,7 @@ from pumphouse.stores.sql_template import Statements
 _sql = Statements(__file__)
 
 _RECENT = 100
+_BLOCKED = [StoredState.BLOCKED, "blocked"]  # These are the stored state and the one users see.
 
 
 def demand(store: Store, names: tuple[str, ...], owner: str, horizon: float = 0) -> Demand:
@@ -69,6 +71,9 @@ def _demand(
         queue = stats.record(session, name, COUNT_LIMIT, unreviewed, settings)
         successes += session.run(_sql.recent_successes, queue=name, count=_RECENT)
         [(expired, lease_ends, next_due, next_permit)] = session.run(_sql.times, queue=name)
+        blocked = {job for job, *state, _ in unreviewed if state == _BLOCKED}
+        if version > 1 and failed_parents.may_be_cancelled(session, sorted(blocked)):
+            times.append(session.now)  # This takes a worker too, and a hook may be waiting for it.
         if queue.paused:
             continue
         later = [run_at for run_at in stats.passable_run_times(unreviewed) if run_at > session.now]

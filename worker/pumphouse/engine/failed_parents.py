@@ -49,9 +49,21 @@ def review_stuck_ancestors(session: Session, new: list[int]) -> set[str]:
 
     Returns the queues that now have reviews.
     """
+    return reviews.add(session, dict.fromkeys(_stuck_ancestors(session, new), session.now))
+
+
+def may_be_cancelled(session: Session, blocked: list[int]) -> bool:
+    """Whether a review of these jobs has an unsuccessful ending to pass on. This only reads."""
+    rows = session.run(_sql.unmet_parents, ids=blocked, count=_MOST_ROWS) if blocked else []
+    if not (parents := sorted({parent for parent, _, _ in rows})):
+        return False
+    return bool(session.run(_sql.unsuccessful, ids=parents) or _stuck_ancestors(session, blocked))
+
+
+def _stuck_ancestors(session: Session, new: list[int]) -> list[tuple[str, Subject]]:
     level = [job for job, has_hook in _followers(session, new).items() if has_hook]
     seen, room = set(level), _MOST_ROWS
-    stuck: dict[tuple[str, Subject], int] = {}
+    stuck: list[tuple[str, Subject]] = []
     for _ in range(_MOST_LINKS):
         if not (
             room and level and (rows := session.run(_sql.unmet_parents, ids=level, count=room))
@@ -59,13 +71,13 @@ def review_stuck_ancestors(session: Session, new: list[int]) -> set[str]:
             break
         room -= len(rows)
         parents = {parent for parent, _, _ in rows}
-        # History is read, because another queue's batch may be copying the failure right now.
-        failed = set(session.column(_sql.failed, ids=sorted(parents)))
-        stuck |= {(queue, Subject(child)): session.now for p, child, queue in rows if p in failed}
+        # History is read, because another queue's batch may be copying the ending right now.
+        ended = set(session.column(_sql.unsuccessful, ids=sorted(parents)))
+        stuck += [(queue, Subject(child)) for parent, child, queue in rows if parent in ended]
         above = _followers(session, parents - seen)
         level = [job for job, has_hook in above.items() if not has_hook]
         seen |= parents
-    return reviews.add(session, stuck)
+    return stuck
 
 
 def cancellations(session: Session, children: list[int]) -> list[Ending]:

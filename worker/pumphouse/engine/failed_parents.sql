@@ -10,8 +10,9 @@ SELECT parent_id, child_id, queue FROM {schema}.dependency {with dirty_seek}
 WHERE child_id {in :ids} AND {unindexed outcome} <> {succeeded}
 ORDER BY child_id, outcome {limit :count}
 
--- name: failed
-SELECT id FROM {schema}.history {with dirty_seek} WHERE id {in :ids} AND {unindexed state} = {failed}
+-- name: unsuccessful
+SELECT id FROM {schema}.history {with dirty_seek}
+WHERE id {in :ids} AND {unindexed state} <> {succeeded}
 
 -- name: worst_parents
 SELECT j.id, (
