@@ -1,13 +1,14 @@
 """A worker can run until nothing is due or running in its queues."""
 
 import asyncio
+import time
 
 import pytest
 
 from pumphouse import App, NewJob, Worker
-from pumphouse.engine import emptiness
+from pumphouse.engine import emptiness, schedules
 from tests.support.jobs import new_jobs
-from tests.support.store_access import ManualPump
+from tests.support.store_access import ManualPump, sql
 
 
 @pytest.fixture
@@ -38,6 +39,18 @@ async def test_jobs_that_other_jobs_or_time_release_are_run_first(client, url, w
     ])  # fmt: skip
     await run_until_empty(work, url, ["other", "default", "rated", "keyed"])
     assert [job.state for job in client.jobs()] == ["succeeded"] * 18
+
+
+async def test_overdue_tick_is_run_however_slowly_it_fires(client, url, work, monkeypatch):
+    def slowly(*args, fire=schedules.enqueue_due):
+        time.sleep(0.5)
+        return fire(*args)
+
+    monkeypatch.setattr(schedules, "enqueue_due", slowly)
+    client.set_schedule("hourly", kind="kind", every="1h")
+    sql(client.store, "UPDATE {schema}.schedule SET next_tick_at = next_tick_at - 3600000000")
+    await run_until_empty(work, url)
+    assert [job.state for job in client.jobs()] == ["succeeded"]
 
 
 async def test_jobs_that_cannot_run_now_do_not_hold_the_worker(client, url, work):

@@ -76,6 +76,7 @@ class Maintenance:
         self._doing_chores: asyncio.Task[None] | None = None
         self._said: set[str] = set()
         self._has_left = False
+        self.is_behind = True  # There may be ticks to fire or expired jobs to cancel right now.
         # This is when a write first went through after an expired lease was seen.
         self._writable_at: float | None = None
 
@@ -180,14 +181,16 @@ class Maintenance:
             pause = min(pause, await self._reap())
         else:
             self._writable_at = None
+        has_fired = is_behind = False
         if (tick_in := survey.next_tick_in) is not None:
-            if tick_in <= 0:
+            if has_fired := tick_in <= 0:
                 for problem in await self._call(schedules.enqueue_due, self._owners):
                     self._say_once(problem)
             pause = min(pause, tick_in + 0.001)
         if (expiry_in := survey.next_expiry_in) is not None:
             is_behind = expiry_in <= 0 and await self._cancel_expired()
             pause = min(pause, 0 if is_behind else max(expiry_in, _EXPIRY_GAP))
+        self.is_behind = has_fired or is_behind
         return pause
 
     async def _cancel_expired(self) -> bool:

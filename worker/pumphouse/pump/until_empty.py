@@ -25,7 +25,7 @@ async def wait_until_empty(pump: Pump) -> None:
             if PumpState.DRAINING in pump.state:
                 return
             is_empty = False
-            if not (pump.held or PumpState.STARTING in pump.state):
+            if not (pump.held or pump.maintenance.is_behind or PumpState.STARTING in pump.state):
                 try:
                     kinds = set(pump.policies)
                     is_empty = await threads.run(emptiness.is_empty, pump.store, queues, kinds)
