@@ -12,6 +12,7 @@ from pumphouse.engine import actions, dependencies, proposals
 from pumphouse.model.actions import Origin, Stage, Targets
 from pumphouse.model.jobs import Action
 from tests.support.store_access import sql
+from tests.support.waiting import until
 
 _ids = itertools.count(1)
 DAY = 86_400_000_000
@@ -81,6 +82,29 @@ async def test_a_job_is_changed_only_in_the_state_that_was_shown(console, pump):
     assert propose(console, Action.RETRY, {job: State.FAILED}, shown_at).changed == 0
     assert states(console, delayed, job) == ["cancelled", "failed"]
     assert propose(console, Action.RETRY, {job: State.FAILED}).changed == 1
+
+
+async def test_a_job_that_was_retried_since_the_count_is_not_deleted(console, pump):
+    ids = await failed(console, pump, 2)
+    record = propose(console, Action.DELETE, kind="mail")
+    console.client.retry(ids[0])
+    assert confirm(console, record).moved_on.ids == ids[:1]
+    assert states(console, *ids) == ["pending"]
+
+
+async def test_a_job_that_ends_again_during_the_count_is_left_alone(console, monkeypatch):
+    client, count = console.client, proposals.Proposal.count
+    client.cancel(job := client.enqueue("mail"))
+
+    def count_and_end_again(*given):
+        count(*given)
+        counted_at = console.inspector.now()
+        until(lambda: console.inspector.now() > counted_at)
+        assert client.retry(job) and client.cancel(job)
+
+    monkeypatch.setattr(proposals.Proposal, "count", count_and_end_again)
+    record = confirm(console, propose(console, Action.DELETE, state="cancelled"))
+    assert (record.moved_on.ids, states(console, job)) == ([job], ["cancelled"])
 
 
 async def test_a_running_job_is_told_to_stop_once_and_cannot_be_deleted(console, pump):

@@ -180,7 +180,7 @@ def _change_part(session: Session, action_id: int) -> set[str] | None:
     if _is_older(session, record.made_at, actions.CONTINUE_WITHIN):
         _stop(session, record, "It was interrupted for too long to go on.")
         return None
-    assert record.targets and record.counted_at
+    assert record.targets
     [(number, body)] = session.run(_sql.next_part, **_parts_of(record))
     whole = _decode_part(body)
     ids = control.first_few(session, record.targets.action, [job_id for job_id, _ in whole])
@@ -190,9 +190,9 @@ def _change_part(session: Session, action_id: int) -> set[str] | None:
         session.run(_sql.add_part, **_parts_of(record), number=number, body=_text(rest))
 
     locked = control.lock(session, ids)
-    counted_at = validation.instant(record.counted_at, "counted_at")
+    asked_at = validation.instant(record.made_at, "made_at")
     members = family.members.within(session, ids)
-    jobs = [job for job in locked if is_as_shown(members[job.id], part[job.id], counted_at)]
+    jobs = [job for job in locked if is_as_shown(members[job.id], part[job.id], asked_at)]
     origin = Origin(record.id, record.actor)
     changed = control.change_locked(session, record.targets.action, jobs, origin)
     for job_id in sorted(part.keys() - changed.ids):

@@ -41,10 +41,12 @@ class Proposal:
         else:
             where = filters.from_text(targets.where)
             states = tuple(filters.states_of(where, control.DEFAULT_STATES[self._action]))
+            # An unfinished job may move on by itself, but only a retry brings an ended one back.
+            unfinished = tuple(each for each in states if not each.ended)
             for ids in control.matching_ids(self._store, self._action, where):
                 for job in self._members(ids):
-                    if is_as_shown(job, states, self._now):
-                        self._take(job, states)
+                    if job.state and is_as_shown(job, states, self._now):
+                        self._take(job, (job.state,) if job.state.ended else unfinished)
         if self._action is Action.RETRY:
             self._follow_retries()
         else:
