@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from pumphouse import Client, InvalidInput, NewJob, State
+from pumphouse import Client, InvalidInput, JobNotFound, NewJob, State
 from pumphouse.client.console import Console
 from pumphouse.engine import actions, dependencies, proposals
 from pumphouse.model.actions import Origin, Stage, Targets
@@ -173,14 +173,45 @@ async def test_a_cancellation_names_the_family_and_a_retry_brings_it_back(
     assert states(console, *family) == ["succeeded"] * 4
 
 
-async def test_deleting_a_parent_that_succeeded_affects_no_child(console, pump):
+async def test_deleting_a_parent_that_succeeded_names_the_child_that_goes_on_without_it(
+    console, pump
+):
     parent = console.client.enqueue("parent")
     child = console.client.enqueue("child", depends_on=[parent], delay=3600)
     pump.succeed(*await pump.claim())
     record = propose(console, Action.DELETE, {parent: State.SUCCEEDED})
     assert record.stage is Stage.PROPOSED and not record.effects.relatives
+    assert record.effects.orphans.ids == [child]
     confirm(console, record)
     assert states(console, parent, child) == ["pending"]
+    with pytest.raises(JobNotFound, match="deleted or pruned"):
+        console.client.parents(child)
+
+
+async def test_a_child_that_a_failure_has_let_through_is_not_named_again(console, pump):
+    [parent] = await failed(console, pump, 1)
+    child = console.client.enqueue("child", depends_on=[parent], after_any_outcome=True)
+    assert await pump.claim() == [child]
+    record = propose(console, Action.CANCEL, {parent: State.FAILED})
+    assert (record.changed, record.effects.released.ids) == (1, [])
+
+
+async def test_a_cancellation_that_starts_other_jobs_is_confirmed_first(console, pump):
+    [holder] = await failed(console, pump, 1, ordering_key="account")
+    hooked = console.client.enqueue("charge", on_failure="refund")
+    for shown in {holder: State.FAILED}, {hooked: State.PENDING}:
+        assert propose(console, Action.CANCEL, shown).stage is Stage.PROPOSED
+    assert [each.state for each in console.client.jobs()] == ["pending", "failed"]
+
+
+async def test_a_retry_without_the_failed_parent_says_that_the_child_cannot_run(console, pump):
+    parent = console.client.enqueue("parent")
+    child = console.client.enqueue("child", depends_on=[parent], on_failure="refund")
+    pump.fail(*await pump.claim())
+    await pump.claim()
+    record = propose(console, Action.RETRY, {child: State.CANCELLED}, with_family=False)
+    assert (record.stage, record.effects.doomed.ids) == (Stage.PROPOSED, [child])
+    assert len(console.client.jobs(kind="refund")) == 1
 
 
 async def test_an_action_on_too_many_jobs_changes_none(console, pump, monkeypatch):

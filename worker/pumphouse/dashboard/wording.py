@@ -133,10 +133,15 @@ def _result(record: ActionRecord, targets: Targets, done: str) -> str:
     if record.stage is Stage.STOPPED:
         words.append(record.why_stopped)
     elif not record.total and not record.moved_on:
-        words.append(_UNFIT[targets.action] if effects.unfit else "No job matches.")
+        words.append(_UNFIT[targets.action] if effects.unfit else _NO_MATCH[targets.action])
     return " ".join(words)
 
 
+_NO_MATCH = {
+    Action.RETRY: "No job matches. A filter with no state takes only the failed ones.",
+    Action.CANCEL: "No job matches. A filter with no state takes only those that have not ended.",
+    Action.DELETE: "No job matches.",
+}
 _UNFIT = {
     Action.RETRY: "Only a job that failed, was cancelled or is not yet due can be retried.",
     Action.CANCEL: "A job that succeeded, was cancelled or is being stopped cannot be cancelled.",
@@ -157,13 +162,16 @@ def _effects(record: ActionRecord, action: Action) -> list[Effect]:
     if action is Action.RETRY:
         related = "{} that failed or were cancelled, as their parents, children or siblings:"
         add_sample(effects.relatives, "With their relatives", related)
-        doomed = "{}, for a parent that was deleted or stays cancelled. A copy has no parents:"
-        add_sample(effects.doomed, "Cancelled again at once", doomed)
+        doomed = (
+            "{} will stay blocked or be cancelled again, for a parent that was deleted or is not"
+            " retried. A copy has no parents:"
+        )
+        add_sample(effects.doomed, "Cannot run", doomed)
         ordered = "{} with an ordering key will run before the later jobs of that key."
         add(effects.with_ordering_key, "Order", ordered)
     else:
         add_sample(effects.relatives, "Cancels as well", "{} that cannot run without them:")
-        add_sample(effects.released, "Lets through", "{} that run after any outcome:")
+        add_sample(effects.released, "Lets through", "{} waiting for any outcome of theirs:")
         ordered = "{} with an ordering key will no longer hold back the later jobs of that key."
         add(effects.with_ordering_key, "Order", ordered)
         add(effects.with_hook, "Failure hooks", "One is enqueued for each of {}.")
@@ -172,6 +180,8 @@ def _effects(record: ActionRecord, action: Action) -> list[Effect]:
     if action is Action.DELETE:
         add(effects.jobs.count, "For good", "The args, results and stories of {} are erased.")
         add(effects.with_idempotency_key, "Keys", "The idempotency keys of {} can be used again.")
+        orphans = "{} will go on, but fail if the handler asks for its parents' results:"
+        add_sample(effects.orphans, "Loses a parent", orphans)
     add_sample(effects.unfit, "Left out", f"{_UNFIT[action]} That leaves out {{}}:")
     add_sample(record.moved_on, "Left alone", "{} had changed since being shown:")
     return found

@@ -162,8 +162,10 @@ def _keep_proposal(session: Session, action_id: int, proposal: Proposal) -> None
     record.counted_at = validation.moment(session.now)
     effects = record.effects
     # One job's own button needs no second press, unless it reaches further or cannot be undone.
-    reaches_further = effects.relatives or effects.released or effects.doomed
     is_plain = len(targets.shown) == 1 and targets.action is not Action.DELETE
+    reaches_further = any((effects.relatives, effects.released, effects.doomed))
+    if targets.action is Action.CANCEL:
+        reaches_further |= bool(effects.with_hook or effects.with_ordering_key)
     if not jobs:
         record.stage = Stage.DONE
     else:
@@ -195,8 +197,7 @@ def _change_part(session: Session, action_id: int) -> set[str] | None:
     jobs = [job for job in locked if is_as_shown(members[job.id], part[job.id], asked_at)]
     origin = Origin(record.id, record.actor)
     changed = control.change_locked(session, record.targets.action, jobs, origin)
-    for job_id in sorted(part.keys() - changed.ids):
-        record.moved_on.add(job_id)
+    record.moved_on.add(*sorted(part.keys() - changed.ids))
     record.changed += len(changed.ids)
     record.passed += len(part)
     if record.passed == record.total:

@@ -7,7 +7,7 @@ from pumphouse.engine import control, family
 from pumphouse.errors import InvalidInput
 from pumphouse.model import filters, validation
 from pumphouse.model.actions import APPLIES_TO, MOST_JOBS, Effects, Sample, Targets
-from pumphouse.model.family import Member
+from pumphouse.model.family import Link, Member
 from pumphouse.model.jobs import Action, State
 from pumphouse.stores.base import Store
 
@@ -56,6 +56,10 @@ class Proposal:
         for batch in self._batches(ids):
             yield from family.members(self._store, batch).values()
 
+    def _linked(self, links: list[Link]) -> list[tuple[Member, Member]]:
+        near = {job.id: job for job in self._members({each for link in links for each in link})}
+        return [(near[each.parent], near[each.child]) for each in links]
+
     def _batches(self, ids: Iterable[int]) -> Iterator[list[int]]:
         listed = list(ids)
         for start in range(0, len(listed), _BATCH):
@@ -89,25 +93,26 @@ class Proposal:
 
     def _follow_cancellations(self) -> None:
         """The engine cancels these descendants by itself, so they are only counted."""
-        seen, parents = set(self.jobs), list(self.jobs)
-        while parents and len(seen) < 2 * MOST_JOBS:
+        effects, ending, parents = self.effects, set(self.jobs), list(self.jobs)
+        released, orphans = set(), set()
+        while parents and len(ending) < 2 * MOST_JOBS:
             links = [e for ids in self._batches(parents) for e in family.children(self._store, ids)]
-            # A child does not miss a parent that has succeeded, even once that is deleted.
-            lost = {
-                job.id
-                for job in self._members({link.parent for link in links})
-                if job.state is not State.SUCCEEDED
-            }
-            children = sorted({link.child for link in links if link.parent in lost} - seen)
-            seen.update(children)
             parents = []
-            for job in self._members(children):
-                if job.state in _UNFINISHED and job.after_any_outcome:
-                    self.effects.released.add(job.id)
-                elif job.state in _UNFINISHED:
-                    self.effects.relatives.add(job.id)
-                    self.effects.with_hook += job.has_hook
-                    parents.append(job.id)
+            for parent, child in self._linked([e for e in links if e.child not in ending]):
+                if child.state not in _UNFINISHED or child.id in ending:
+                    continue
+                if parent.state is State.SUCCEEDED or child.after_any_outcome:
+                    if parent.state in _UNFINISHED:
+                        released.add(child.id)
+                    if self._action is Action.DELETE and parent.id in self.jobs:
+                        orphans.add(child.id)
+                else:
+                    ending.add(child.id)
+                    parents.append(child.id)
+                    effects.relatives.add(child.id)
+                    effects.with_hook += child.has_hook
+        effects.released.add(*sorted(released))
+        effects.orphans.add(*sorted(orphans - ending))
 
     def _follow_retries(self) -> None:
         """A retried job runs only if its parents can, and its cancelled children stay so."""
@@ -122,19 +127,15 @@ class Proposal:
                         newest.append(job.id)
 
     def _relatives_to_retry(self, ids: list[int]) -> Iterator[Member]:
-        links = family.unmet_parents(self._store, ids)
-        near = {job.id: job for job in self._members({each for link in links for each in link})}
         doomed = set()
-        for parent, child in ((near[each.parent], near[each.child]) for each in links):
+        for parent, child in self._linked(family.unmet_parents(self._store, ids)):
             if child.after_any_outcome or parent.id in self.jobs:
                 continue
-            if parent.state in (State.FAILED, State.CANCELLED):
+            if parent.state in (State.FAILED, State.CANCELLED) and self._targets.with_family:
                 yield parent
-            stays_cancelled = parent.state is State.CANCELLED and not self._targets.with_family
-            if parent.state is None or stays_cancelled:
+            elif parent.state in (State.FAILED, State.CANCELLED, None):
                 doomed.add(child.id)
-        for each in sorted(doomed):
-            self.effects.doomed.add(each)
+        self.effects.doomed.add(*sorted(doomed))
         children = {link.child for link in family.children(self._store, ids)} - self.jobs.keys()
         for job in self._members(sorted(children)):
             if job.state is State.CANCELLED and not job.after_any_outcome:

@@ -55,10 +55,9 @@ class Sample(Struct):
     count: int = 0
     ids: list[int] = []
 
-    def add(self, job_id: int) -> None:
-        self.count += 1
-        if len(self.ids) < 20:
-            self.ids.append(job_id)
+    def add(self, *ids: int) -> None:
+        self.count += len(ids)
+        self.ids += ids[: 20 - len(self.ids)]
 
     def __bool__(self) -> bool:
         return self.count > 0
@@ -72,7 +71,10 @@ class Effects(Struct):
     unfit: Sample = field(default_factory=Sample)  # The action does not apply to their state.
     relatives: Sample = field(default_factory=Sample)  # They are cancelled, or retried, as well.
     released: Sample = field(default_factory=Sample)  # They wait for any outcome, so may start.
-    doomed: Sample = field(default_factory=Sample)  # A lost parent will cancel them again.
+    doomed: Sample = field(default_factory=Sample)  # A parent stays failed, cancelled or deleted.
+    orphans: Sample = field(
+        default_factory=Sample
+    )  # They go on, but a parent of theirs is deleted.
     with_ordering_key: int = 0
     with_idempotency_key: int = 0
     with_hook: int = 0
