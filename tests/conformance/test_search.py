@@ -197,6 +197,22 @@ def test_text_is_plain_text_however_the_json_spells_it(client):
         assert client.jobs(brief_text=text) == []
 
 
+def test_a_member_is_found_as_a_page_shows_it(client):
+    ids = client.enqueue_many(NewJob("k", Raw(text)) for text in ('{"n":42}', '{"n": 42}', "42"))
+    assert [job.id for job in client.jobs(text='"n": 42')] == [ids[1], ids[0]]
+
+
+async def test_how_far_a_brief_search_gets_tells_nothing_of_args_or_messages(
+    client, pump, low_bounds
+):
+    *_, last = client.enqueue_many([NewJob("k")] * 30 + [NewJob("k", "in args")] * 3)
+    await pump.claim(count=33)
+    pump.settle(pump.outcome(last, Verdict.ERROR, error="ValueError: in a message"))
+    texts = ("in args", "in a message", "nowhere")
+    [floor] = {client.inspector.page({"brief_text": each}, 5).searched_down_to for each in texts}
+    assert floor
+
+
 def test_a_text_search_stops_at_its_bytes_and_says_how_far_it_got(client):
     ids = client.enqueue_many(
         NewJob("k", word + "x" * 1_000_000) for word in ["needle", *"abcdefg"]

@@ -39,10 +39,12 @@ WHERE id > :after_id AND id < :before_id
     {if :is_retrying}     AND attempt > CASE WHEN state = {running} THEN 1 ELSE 0 END
     {if :is_not_retrying} AND (error IS NULL
     {if :is_not_retrying}     OR attempt <= CASE WHEN state = {running} THEN 1 ELSE 0 END)
-    -- These two only leave out what is sure not to match. sifting.py decides on the rest.
+    -- These three only leave out what is sure not to match. sifting.py decides on the rest.
     {if :error_group} AND COALESCE(error_group, :error_group) = :error_group
     {if :like} AND ({bytes args} > :short OR {bytes error} > :short OR {lower args} LIKE :like
     {if :like}     OR {lower kind} LIKE :like OR {lower error} LIKE :like)
+    -- This tests no args or message, which could be guessed from how far a search gets.
+    {if :kind_like} AND (error IS NOT NULL OR {lower kind} LIKE :kind_like)
     {if :statuses} AND status {among :statuses}
 {if :up} ORDER BY id
 {if :down} ORDER BY id DESC

@@ -40,13 +40,15 @@ class Sieve:
             self._group = None
         self._text = (where.get("text") or "").lower()
         self._brief_text = (where.get("brief_text") or "").lower()
-        # Args hold quotes and backslashes escaped.
-        self._text_in_json = json.encode(self._text).decode()[1:-1]
+        # Args hold quotes and backslashes escaped, and may lack the space that a page shows.
+        escaped = json.encode(self._text).decode()[1:-1]
+        self._spellings = {self._text, escaped, self._text.replace('": ', '":')}
         self.reads_text = bool(self._text or self._brief_text)
         self.is_needed = bool(self._tags or self._group or self.reads_text)
         self.values: dict[str, Any] = {}  # These are for `filtering.matches`.
-        if parts := _PLAIN.findall(self._text or self._brief_text):
-            self.values = {"like": f"%{max(parts, key=len)}%", "short": _SHORT}
+        if parts := _PLAIN.findall(self._text.replace('": ', '"') or self._brief_text):
+            name = "like" if self._text else "kind_like"
+            self.values = {name: f"%{max(parts, key=len)}%", "short": _SHORT}
 
     def sift(self, ids: list[int]) -> Iterator[tuple[list[int], int, int]]:
         """For each part of the ids, yields those that match, its last id, and the effort spent."""
@@ -101,6 +103,4 @@ class Sieve:
             with suppress(DecodeError, RecursionError):
                 args = json.encode(json.decode(args)).decode()
         args = args.lower()
-        return self._text in args or (
-            self._text_in_json != self._text and self._text_in_json in args
-        )
+        return any(each in args for each in self._spellings)
