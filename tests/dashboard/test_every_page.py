@@ -4,7 +4,7 @@ import html
 import re
 from collections import deque
 from contextlib import closing
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import pytest
 
@@ -130,3 +130,23 @@ def test_hidden_payloads_show_on_no_page_and_answer_no_search(site, addresses, m
         assert "No job matches" in get(site, address, user).body.decode()
     assert "ValueError" in texts["/failures"]
     assert post(site, "/jobs/1/copy", user, args="{}", queue="q", priority="0").status == 403
+
+
+def test_bad_input_is_never_a_server_error(scene, site):
+    scene.failed(1)
+    times = ("0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00", "999999999d")
+    pages = ["/?from=", "/?window=", "/search?q=", "/workers?start=", "/actions?before="]
+    pages += [f"/{each}?after=" for each in ("queues", "schedules", "jobs")]
+    pages += [f"/{each}/show?name=" for each in ("queues", "schedules", "workers")]
+    pages += [f"/{e}?{n}=" for e in ("jobs", "failures") for n in ("tag", "text", "ended_since")]
+    forms = {
+        "/jobs": {"verb": "cancel", "where": "since=1h", "shown_at": ""},
+        "/jobs/1/copy": {"args": "{}", "queue": "q", "priority": "0"},
+        "/queues/limits": {"queue": "q", "max_running": "3", "rate": "", "retain": ""},
+    }
+    for bad in ("\0", "a=\0", "²", "-1", "9" * 19, "9" * 5_000, "[" * 5_000, "1e400", *times):
+        for address in (*pages, "/jobs/", "/actions/"):
+            assert get(site, address + quote(bad)).status < 500, (address, bad)
+        for path, form in forms.items():
+            for name in form:
+                assert post(site, path, **form | {name: bad}).status < 500, (path, name, bad)

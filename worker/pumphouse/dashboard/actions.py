@@ -27,8 +27,11 @@ _COPIED = ("max_attempts", "timeout", "ordering_key", "concurrency_key", "tags",
 
 
 def _shown_at(console: Console, request: Request) -> datetime:
-    text = request.given.get("shown_at")
-    return values.parse_time(text, "shown_at") if text else console.inspector.now()
+    if not (text := request.given.get("shown_at")):
+        return console.inspector.now()
+    if (moment := values.parse_time(text, "shown_at")).year not in range(1970, 9999):
+        raise InvalidInput(f"shown_at {text!r:.60} is not when a page was shown: load it again.")
+    return moment
 
 
 def _origin(console: Console, request: Request) -> Origin:
