@@ -66,6 +66,7 @@ async def test_only_the_counted_jobs_are_changed_and_only_once_confirmed(console
     assert confirm(console, record) == record
     assert states(console, *ids) == ["failed"] * 5
     assert [each.actor for each in console.actions(None, 9)] == ["confirmer"]
+    assert record.counted_at < record.confirmed_at
     [line] = console.actions_on(ids[1])
     assert (line.verb, line.actor, line.action_id) == ("retry", "confirmer", record.id)
 

@@ -102,6 +102,7 @@ def confirm(session: Session, action_id: int, actor: str) -> None:
                 "Nothing was changed, as the count is over an hour old: count again."
             )
         record.stage, record.actor = Stage.RUNNING, actor
+        record.confirmed_at = validation.moment(session.now)
         _save(session, record)
 
 

@@ -94,6 +94,7 @@ class ActionRecord(Struct, kw_only=True):
     targets: Targets | None = None
     effects: Effects = field(default_factory=Effects)
     counted_at: datetime | None = None
+    confirmed_at: datetime | None = None
     total: int = 0  # This includes the relatives of a retry.
     changed: int = 0
     moved_on: Sample = field(default_factory=Sample)  # These had left the state that was shown.
