@@ -79,6 +79,19 @@ def test_an_interrupted_action_shows_its_progress_and_can_be_continued(scene, vi
     assert set(scene.states(*ids)) == {"cancelled"}
 
 
+def test_a_result_shows_although_the_pointer_rests_on_stop(scene, visit):
+    scene.client.enqueue("mail")
+    console = Console(scene.client)
+    targets = Targets(Action.CANCEL, console.inspector.now(), where=[("kind", "mail")])
+    console.propose(Origin(7, "night shift"), targets)
+    console.advance(7, 60)
+    console.confirm(7, "night shift")
+    page = visit("/actions/7")
+    page.get_by_role("button", name="Stop").hover()
+    console.advance(7, 60)
+    expect(page.locator("#result")).to_have_text("Cancelled 1 job.")
+
+
 def test_a_second_click_does_nothing(scene, visit):
     job = scene.client.enqueue("mail", delay=3600)
     page = visit(f"/jobs/{job}")

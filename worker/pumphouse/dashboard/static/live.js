@@ -53,7 +53,7 @@ function refreshLater() {
 
 function update(page, asked, force) {
   const needed = [...changes(main, page.getElementById("main"))];
-  held = force ? null : reasonToHold(needed);
+  held = force ? null : reasonToHold(needed, page);
   if (held) return;
   const focused = document.activeElement;
   const region = focused.closest("[data-key], section, main");
@@ -88,12 +88,14 @@ function focusNear(region) {
   region.focus({ preventScroll: true });
 }
 
-function reasonToHold(needed) {
+function reasonToHold(needed, page) {
   if (isPressed) return "while you press";
   if (main.querySelector("[name=job]:checked")) return "while jobs are ticked";
   const selection = getSelection();
   const isSelected = ({ node }) => node && selection.containsNode(node, true);
   if (!selection.isCollapsed && needed.some(isSelected)) return "for your selection";
+  // The pointer that confirmed an action rests on Stop, and a result brings no button to press.
+  if (page.getElementById("result")) return null;
   const isOnButton = matchMedia("(hover: hover)").matches && main.querySelector(":is(a, button, [type=checkbox]):hover");
   return isOnButton && needed.some(({ shifts }) => shifts) ? "for your pointer" : null;
 }
