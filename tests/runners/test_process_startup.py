@@ -113,6 +113,29 @@ def test_app_may_set_the_start_method_after_a_child_has_started(run_python):
     assert run_python({"script.py": script}, "script.py") == "144\nset"
 
 
+LATE = """
+import pumphouse
+
+class Searching(pumphouse.App):
+    def find(self, kind):
+        if kind not in self.handlers:
+            self.handler(kind, process=True)(lambda job: "found")
+        return self.handlers[kind]
+
+app = Searching("sqlite:///jobs.db")
+"""
+
+
+def test_first_process_handler_may_be_found_after_the_worker_has_started(
+    processes, tmp_path, client_of
+):
+    (tmp_path / "late.py").write_text(LATE)
+    client = client_of(f"sqlite:///{tmp_path}/jobs.db")
+    job_id = client.enqueue("late", max_attempts=1)
+    assert processes.run("worker", "late:app", "--queue=default", "--until-empty").returncode == 0
+    assert (client.get(job_id).result, client.get(job_id).attempt) == ("found", 1)
+
+
 async def test_handler_that_no_child_could_import_stops_the_worker_from_starting(sqlite_url):
     app = App(sqlite_url)
     # Registering on a thread leaves no module on the stack for a child to import.

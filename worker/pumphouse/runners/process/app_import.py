@@ -34,7 +34,8 @@ def origin_of(app: App) -> AppOrigin:
     return AppOrigin(
         argv=sys.argv,
         load=app.load,
-        modules=list(dict.fromkeys(modules)),
+        # A handler that `App.find` registered may come from no import.
+        modules=list(dict.fromkeys(modules)) or [_import_name(app.module)],
         main_module=_import_name("__main__"),
         main_path=getattr(sys.modules["__main__"], "__file__", None),
         app_module=_import_name(app.module),
@@ -58,7 +59,7 @@ def import_app(origin: AppOrigin) -> App:
             import_main_path(origin.main_path)
     _is_importing = False
     for app in App.instances:
-        if _import_name(app.module) == origin.app_module and origin.kinds <= app.handlers.keys():
+        if _import_name(app.module) == origin.app_module and all(map(app.find, origin.kinds)):
             return app
     raise ConfigurationError(
         f'Importing the app again does not register "{min(origin.kinds)}": define the app and its'
