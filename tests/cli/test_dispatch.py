@@ -17,6 +17,13 @@ def test_version_is_that_of_the_package(command):
     assert command("--version").out == f"pumphouse {version('pumphouse')}\n"
 
 
+@pytest.mark.parametrize("path", [[], ["jobs"]])
+def test_a_group_alone_lists_its_commands(command, path):
+    result = command(*path)
+    assert result == command(*path, "-h")
+    assert (result.status, "\nCommands:\n" in result.out) == (0, True)
+
+
 def test_the_reference_names_every_command_and_option(command):
     reference = (ROOT / "docs/command.md").read_text()
     paths = [[name] for name in COMMANDS]
@@ -35,6 +42,8 @@ def test_the_reference_names_every_command_and_option(command):
     ("arguments", "words"),
     [
         (["job"], "Did you mean 'jobs'?"),
+        (["jobs", "lst"], "Did you mean 'list'? See `pumphouse jobs --help`."),
+        (["api", "--port", "http"], "'--port': 'http' is not a valid port."),
         (["jobs", "list", "--stat", "failed"], "--state"),
         (["jobs", "show", "seven"], "pumphouse jobs show --help"),
         (["jobs", "show", "9" * 30], "job id"),
@@ -68,8 +77,8 @@ def test_enqueue_loads_nothing_that_it_does_not_need(processes, sqlite_url):
     assert (result.wait(), result.stdout) == (0, "1\n")
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "pumphouse.client" in loaded
-    heavy = {"aiohttp", "kopf", "opentelemetry.trace", "psycopg", "pumphouse.pump", "rich", "yaml"}
-    assert not heavy & loaded
+    heavy = {"aiohttp", "kopf", "opentelemetry.trace", "psycopg", "pumphouse.pump", "yaml"}
+    assert not {*heavy, "wcwidth"} & loaded
 
 
 def test_a_closed_pipe_ends_the_command_quietly(sqlite_url):

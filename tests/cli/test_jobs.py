@@ -6,7 +6,7 @@ import subprocess
 import termios
 from contextlib import suppress
 
-from rich.cells import cell_len
+from wcwidth import wcswidth
 
 from pumphouse import Client, NewJob
 from tests.support.processes import PUMPHOUSE, environment
@@ -68,7 +68,7 @@ def test_only_a_terminal_has_long_errors_cut_to_its_width(sqlite_cli, sqlite_url
         while more := terminal.read(4096):
             shown += more
     row = shown.decode().splitlines()[1]
-    assert (cell_len(row), row[-1]) == (80, "…")
+    assert wcswidth(row) in (79, 80) and row.endswith("長…")  # Half a wide character cannot show.
 
 
 def test_one_id_that_cannot_be_changed_stops_no_other(cli, client):

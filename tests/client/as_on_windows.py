@@ -12,7 +12,7 @@ import socket
 import sys
 from functools import partial
 
-DEPENDENCIES = "aiohttp.web multiprocessing.spawn psycopg rich.console typer.main zoneinfo"
+DEPENDENCIES = "aiohttp.web click multiprocessing.spawn psycopg zoneinfo"
 ABSENT = {
     os: "fork register_at_fork killpg setsid getpgid getuid geteuid pread WNOHANG O_NONBLOCK",
     select: "poll epoll POLLIN POLLOUT",

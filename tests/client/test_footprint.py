@@ -18,7 +18,7 @@ print(json.dumps(list(sys.modules)))
 """
 UNWANTED = (
     *("kopf", "kubernetes", "pyodbc", "aiohttp", "http.server", "opentelemetry.sdk"),
-    *("typer", "rich", "uvloop", "django", "sqlalchemy", "pydantic", "pumphouse.pump"),
+    *("click", "wcwidth", "uvloop", "django", "sqlalchemy", "pydantic", "pumphouse.pump"),
 )
 
 

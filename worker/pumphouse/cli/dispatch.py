@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated, Any
 
-import typer
+import click
 
+from pumphouse.cli.group import Group
 from pumphouse.cli.output import Status, note
 from pumphouse.errors import (
     ConfigurationError,
@@ -20,7 +20,7 @@ from pumphouse.errors import (
     WaitTimeout,
 )
 
-# Each name is a module in `commands`, which holds a function or a Typer of that name.
+# Each name is a module in `commands`, which holds a command of that name. It may return a Status.
 COMMANDS = {
     "demo": "See pickup latency, with hints and without, in a few seconds.",
     "migrate": "Create or upgrade the store's tables.",
@@ -37,10 +37,6 @@ COMMANDS = {
     "drain": "Tell this pod's worker to finish its jobs and stop.",
     "operator": "Run the Kubernetes operator.",
 }
-_GROUPS = ("jobs", "queues", "schedules", "hints")
-
-# Older releases of Typer have no TyperException, and export only subclasses of their usage error.
-_UsageError: Any = getattr(typer, "TyperException", typer.BadParameter.__base__)
 
 _STATUSES = {
     InvalidInput: Status.BAD_INPUT,
@@ -55,27 +51,25 @@ _STATUSES = {
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
-        if not arguments or (len(arguments) == 1 and arguments[0] in _GROUPS):
-            arguments = [*arguments, "--help"]
-        command = typer.main.get_command(_application(arguments[0]))
-        status = command.main(arguments, "pumphouse", standalone_mode=False)
+        # Click's own main() would print a line at Ctrl-C, and exit with 1 at a closed pipe.
+        with _root.make_context("pumphouse", list(arguments)) as context:
+            status = _root.invoke(context)
         sys.stdout.flush()
-        return status if isinstance(status, int) else 0
+        return int(status or 0)
+    except click.exceptions.Exit as ended:
+        return ended.exit_code
     except PumphouseError as error:
         note(str(error))
         known = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
         return next(known, Status.FAILED)
-    except _UsageError as error:
-        context = getattr(error, "ctx", None)
-        path = context.command_path if context else "pumphouse"
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "pumphouse"
         message = error.format_message()
         note(f"{message}{'' if message.endswith(('.', '?', ')')) else '.'} See `{path} --help`.")
         return Status.BAD_INPUT
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt:
         return Status.INTERRUPTED
-    except (BrokenPipeError, SystemExit) as error:
-        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
-            raise
+    except BrokenPipeError:
         _drop_output()
         return Status.PIPE_CLOSED
     except OSError as error:
@@ -91,37 +85,23 @@ def _drop_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _application(wanted: str) -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-    app.callback()(_root)
-    if wanted not in COMMANDS:  # Placeholders are enough for --help and for a usage error.
-        for name, summary in COMMANDS.items():
-            app.command(name, help=summary)(lambda: None)
-        return app
-    command = getattr(import_module(f"pumphouse.cli.commands.{wanted}"), wanted)
-    if isinstance(command, typer.Typer):
-        app.add_typer(command, name=wanted, help=COMMANDS[wanted])
-    else:
-        app.command(wanted)(command)
-    return app
+class _Root(Group):
+    """It holds placeholders, which are enough for --help, and imports the command that runs."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        command = getattr(import_module(f"pumphouse.cli.commands.{name}"), args[0])
+        command.help = command.help or COMMANDS[args[0]]
+        return name, command, rest
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"pumphouse {version('pumphouse')}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
-    ] = False,
-) -> None:
+@click.group(
+    cls=_Root,
+    commands=[click.Command(name, help=summary) for name, summary in COMMANDS.items()],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="pumphouse", message="%(prog)s %(version)s")
+def _root() -> None:
     """Background jobs from the database you already have."""

@@ -1,11 +1,9 @@
 """The options by which several commands say which jobs they are for."""
 
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any
+from functools import wraps
+from typing import Any
 
-import typer
-
+from pumphouse.cli.options import Command, flag, option
 from pumphouse.model import filters, validation
 from pumphouse.model.jobs import State
 
@@ -28,47 +26,32 @@ _TEXTS = {
 }
 
 
-def _option(kind: Any, *names: str, **settings: Any) -> Any:
-    return Annotated[kind | None, typer.Option(*names, **settings)]
-
-
 _OPTIONS = {
     **{
-        name: _option(
-            str,
-            f"--{name.replace('_', '-')}",
-            *["-q"] * (name == "queue"),
-            metavar=metavar,
-            help=meaning,
-        )
+        name: option(f"--{name.replace('_', '-')}{' -q' * (name == 'queue')}", metavar, meaning)
         for name, (metavar, meaning) in _TEXTS.items()
     },
-    "tag": _option(list[str], "--tag", metavar="NAME=VALUE", help="With this tag. Repeatable."),
-    "due": _option(bool, "--due/--later", help="Pending, and due now or later."),
-    "retrying": _option(bool, "--retrying", help="That have failed an attempt, but not ended."),
+    "tag": option("--tag", "NAME=VALUE", "With this tag. Repeatable.", multiple=True),
+    "due": flag("--due/--later", "Pending, and due now or later.", default=None),
+    "retrying": flag("--retrying", "That have failed an attempt, but not ended.", default=None),
 }
 
 
-def with_filter(command: Callable[..., None]) -> Callable[..., None]:
+def with_filter(command: Command) -> Command:
     """Gives a command the options of a filter in place of its parameter `where`."""
 
-    def run(**given: Any) -> None:
+    @wraps(command)
+    def run(**given: Any) -> Any:
         pairs = []
         for name in _OPTIONS:
             value = given.pop(name)
-            for each in value if isinstance(value, list) else [] if value is None else [value]:
+            for each in value if isinstance(value, tuple) else [] if value is None else [value]:
                 # An unset shell variable must not widen a filter to every job.
                 if each == "":
                     validation.name(each, f"--{name.replace('_', '-')}")
                 pairs.append((name, str(each)))
-        command(where=filters.from_text(pairs), **given)
+        return command(where=filters.from_text(pairs), **given)
 
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [
-        *(each for each in inspect.signature(command).parameters.values() if each.name != "where"),
-        *(inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in _OPTIONS.items()),
-    ]
-    run.__doc__ = command.__doc__
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    for add in reversed(_OPTIONS.values()):
+        add(run)
     return run

@@ -1,42 +1,42 @@
 """The options that several commands share."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Any
 
-import typer
+import click
 
 from pumphouse.model.durations import parse_duration
 
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+def option(names: str, metavar: str | None, meaning: str, **settings: Any) -> Decorator:
+    """An option with a value. `names` has spaces between its spellings, as in "--file -f"."""
+    settings |= {"show_default": bool(settings.get("default")), "show_envvar": "envvar" in settings}
+    return click.option(*names.split(), metavar=metavar, help=meaning, **settings)
+
+
+def flag(name: str, meaning: str, **settings: Any) -> Decorator:
+    return click.option(name, is_flag=True, help=meaning, **settings)
+
+
+def port(name: str, meaning: str, **settings: Any) -> Decorator:
+    ports = click.IntRange(1, 65_535)
+    ports.name = "port"  # An error would otherwise ask for an "integer range".
+    return option(name, "PORT", meaning, type=ports, **settings)
+
+
 # These options have no `envvar`: Location reads the variables, and --help must show no password.
-Url = Annotated[
-    str | None,
-    typer.Option(
-        "--url", metavar="URL", help="The store. By default PUMPHOUSE_URL or PUMPHOUSE_URL_FILE."
-    ),
-]
-Schema = Annotated[
-    str | None,
-    typer.Option("--schema", metavar="NAME", help="By default PUMPHOUSE_SCHEMA, or pumphouse."),
-]
-ListenUrl = Annotated[
-    str | None,
-    typer.Option(
-        "--listen-url", metavar="URL", help="A direct URL for hints, when --url names a pooler."
-    ),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Force = Annotated[
-    bool, typer.Option("--force", help="Even if an app or a WorkerGroup declares it.")
-]
-
-Kind = Annotated[str, typer.Argument(metavar="KIND", help="The name of the job's handler.")]
+_url = option("--url", "URL", "The store. By default PUMPHOUSE_URL or PUMPHOUSE_URL_FILE.")
+_schema = option("--schema", "NAME", "By default PUMPHOUSE_SCHEMA, or pumphouse.")
+listen_url = option("--listen-url", "URL", "A direct URL for hints, when --url names a pooler.")
+json = flag("--json", "Print JSON.")
+force = flag("--force", "Even if an app or a WorkerGroup declares it.")
 
 
-def option(metavar: str, meaning: str) -> object:
-    return typer.Option(metavar=metavar, help=meaning)
-
-
-def port(meaning: str, *names: str, envvar: str | None = None) -> object:
-    return typer.Option(*names, metavar="PORT", min=1, max=65_535, help=meaning, envvar=envvar)
+def store(command: Command) -> Command:
+    return _url(_schema(command))
 
 
 def duration(text: str | None, option: str) -> float | None:

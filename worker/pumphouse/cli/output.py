@@ -1,15 +1,17 @@
 """What commands print. Records go to standard output, and everything else to standard error."""
 
+import itertools
 import os
 import re
 import sys
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from enum import IntEnum
 
-import typer
+import click
 
 from pumphouse.util.humanize import plain
 
@@ -21,6 +23,8 @@ COLOURS = {
 }
 _COLOURED = ("STATE", "OUTCOME")
 _PROGRESS_AFTER_SECONDS = 0.4
+_ERASE_LINE, _LINE_UP = "\r\x1b[K", "\x1b[A"
+_bars_shown: list[object] = []
 # Control and text-direction characters that a terminal acts on, and that JSON does not escape.
 _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -36,12 +40,12 @@ class Status(IntEnum):
 
 
 def note(text: str) -> None:
-    print(plain(" ".join(text.splitlines())), file=sys.stderr)
+    print(_ERASE_LINE * len(_bars_shown) + plain(" ".join(text.splitlines())), file=sys.stderr)
 
 
 def styled(text: str, colour: str | None = None, bold: bool = False) -> str:
     if (colour or bold) and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
-        return typer.style(text, fg=colour, bold=bold or None)
+        return click.style(text, fg=colour, bold=bold or None)
     return text
 
 
@@ -70,25 +74,32 @@ def print_json_list(values: Iterable[object]) -> None:
     print("[]" if before == "[\n" else "\n]")
 
 
+def _cells(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth  # It is slow to import.
+
+    return wcswidth(text)
+
+
 def print_table(
     headings: Sequence[str],
     rows: Sequence[Sequence[object]],
     indent: str = "",
 ) -> None:
     """A heading that ends in > is aligned right. Columns without any value are left out."""
-    from rich.cells import cell_len, set_cell_size
-
     shown = [n for n in range(len(headings)) if any(row[n] is not None for row in rows)]
     titles = [headings[n].removesuffix(">") for n in shown]
     texts = [["-" if row[n] is None else plain(str(row[n])) for n in shown] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(titles, *texts, strict=True)]
+    widths = [max(map(_cells, column)) for column in zip(titles, *texts, strict=True)]
     if room := terminal_width():  # Only the last column shrinks, so no name is cut.
         room -= len(indent) + sum(widths[:-1]) + 2 * len(widths[:-1])
         widths[-1] = min(widths[-1], max(room, 20))
 
     def fitted(text: str, column: int) -> str:
-        if (spare := widths[column] - cell_len(text)) < 0:
-            return set_cell_size(text, widths[column] - 1) + "…"
+        if (spare := widths[column] - _cells(text)) < 0:
+            end = bisect_left(range(len(text)), widths[column], key=lambda n: _cells(text[:n]))
+            return text[: end - 1] + "…"
         if headings[shown[column]].endswith(">"):
             return " " * spare + text
         return text if column == len(shown) - 1 else text + " " * spare
@@ -105,29 +116,28 @@ def print_table(
 @contextmanager
 def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with the number done. Slow work gets a bar on a terminal."""
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield lambda done: None
         return
-    from rich import progress as bars
-    from rich.console import Console
-
-    bar = bars.Progress(
-        bars.TextColumn(label),
-        bars.BarColumn(),
-        bars.TextColumn("{task.completed:,}" + (f" of {total:,}" if total else "")),
-        bars.TimeRemainingColumn() if total else bars.TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
+    bar = click.progressbar(
+        range(total) if total else itertools.count(),
+        label=label,
+        item_show_func=lambda done: f"{done or 0:,}" + (f" of {total:,}" if total else ""),
+        show_percent=False,
+        width=20,
+        file=sys.stderr,
     )
-    task, show_at = bar.add_task(label, total=total), time.monotonic() + _PROGRESS_AFTER_SECONDS
+    show_at = time.monotonic() + _PROGRESS_AFTER_SECONDS
 
     def update(done: int) -> None:
-        bar.update(task, completed=done)
-        if time.monotonic() > show_at:
-            bar.start()
+        if time.monotonic() < show_at:
+            return
+        if not _bars_shown:
+            _bars_shown.append(bar)
+            stack.callback(_bars_shown.clear)
+            stack.callback(click.echo, _LINE_UP + _ERASE_LINE, nl=False, err=True)
+            stack.enter_context(bar)
+        bar.update(done - bar.pos, done)
 
-    try:
+    with ExitStack() as stack:
         yield update
-    finally:
-        bar.stop()

@@ -1,19 +1,16 @@
 """pumphouse api"""
 
-from typing import Annotated
+import click
 
 from pumphouse.cli import options
 from pumphouse.cli.process.signals import SignalHandler, run_loop
 
 
-def api(
-    port: Annotated[int, options.port("On loopback only.", "--port")] = 9798,
-    url: options.Url = None,
-    schema: options.Schema = None,
-    status_port: Annotated[
-        int | None, options.port("Serve probes and /metrics on every interface.")
-    ] = None,
-) -> None:
+@click.command()
+@options.port("--port", "On loopback only.", default=9798)
+@options.store
+@options.port("--status-port", "Serve probes and /metrics on every interface.")
+def api(port: int, url: str | None, schema: str | None, status_port: int | None) -> None:
     """Serve the HTTP enqueue API, for an application that enqueues jobs and runs none."""
     signals = SignalHandler()
     # These imports are slow, so they come after the signal handlers are installed.

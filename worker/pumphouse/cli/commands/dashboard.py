@@ -5,12 +5,12 @@ import re
 from contextlib import closing
 from functools import partial
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from pumphouse.cli import options
-from pumphouse.cli.options import option
+from pumphouse.cli.options import flag, option
 from pumphouse.cli.output import note
 from pumphouse.errors import ConfigurationError, StoreError
 
@@ -22,46 +22,49 @@ _TOKEN = "PUMPHOUSE_DASHBOARD_TOKEN"
 _PROXY_SECRET = "PUMPHOUSE_DASHBOARD_PROXY_SECRET"
 _SHORTEST_SECRET = 16
 
-Names = list[str] | None
+Names = tuple[str, ...]
 
 
-def _flag(name: str, meaning: str) -> object:
-    return typer.Option(name, help=meaning)
-
-
+@click.command()
+@options.port("--port", "Where to listen.", default=9799)
+@option(
+    "--host",
+    "ADDRESS",
+    f"* is every interface. Any but loopback needs {_TOKEN} or --user-header.",
+    default="localhost",
+)
+@flag("--read-only", "Let nobody change anything.")
+@flag("--hide-payloads", "Show nobody args, results, progress or error messages.")
+@flag("--hide-payloads-from-viewers", "Show them only to operators.")
+@option("--prefix", "PATH", "The path under which browsers reach it.", default="")
+@flag("--proxy-strips-prefix", "Needed if the prefix is also a page, as /jobs is.")
+@option("--user-header", "HEADER", "Where a proxy names the user that it has signed in.")
+@option("--groups-header", "HEADER", "Where it lists their groups.")
+@option("--groups-separator", "TEXT", "What is between the groups.", default=",")
+@option("--trusted-proxy", "CIDR", "The proxy's address. Repeatable.", multiple=True)
+@option("--viewer", "USER", "Who may look; * is everyone. Repeatable.", multiple=True)
+@option("--viewer-group", "GROUP", "A group that may look. Repeatable.", multiple=True)
+@option("--operator", "USER", "Who may also act. Repeatable.", multiple=True)
+@option("--operator-group", "GROUP", "A group that may act. Repeatable.", multiple=True)
+@options.store
 def dashboard(
-    port: Annotated[int, options.port("Where to listen.", "--port")] = 9799,
-    host: Annotated[
-        str,
-        typer.Option(
-            "--host",
-            metavar="ADDRESS",
-            help=f"* is every interface. Any but loopback needs {_TOKEN} or --user-header.",
-        ),
-    ] = "localhost",
-    read_only: Annotated[bool, _flag("--read-only", "Let nobody change anything.")] = False,
-    hide_payloads: Annotated[
-        bool, _flag("--hide-payloads", "Show nobody args, results, progress or error messages.")
-    ] = False,
-    hide_payloads_from_viewers: Annotated[
-        bool, _flag("--hide-payloads-from-viewers", "Show them only to operators.")
-    ] = False,
-    prefix: Annotated[str, option("PATH", "The path under which browsers reach it.")] = "",
-    proxy_strips_prefix: Annotated[
-        bool, _flag("--proxy-strips-prefix", "Needed if the prefix is also a page, as /jobs is.")
-    ] = False,
-    user_header: Annotated[
-        str | None, option("HEADER", "Where a proxy names the user that it has signed in.")
-    ] = None,
-    groups_header: Annotated[str | None, option("HEADER", "Where it lists their groups.")] = None,
-    groups_separator: Annotated[str, option("TEXT", "What is between the groups.")] = ",",
-    trusted_proxy: Annotated[Names, option("CIDR", "The proxy's address. Repeatable.")] = None,
-    viewer: Annotated[Names, option("USER", "Who may look; * is everyone. Repeatable.")] = None,
-    viewer_group: Annotated[Names, option("GROUP", "A group that may look. Repeatable.")] = None,
-    operator: Annotated[Names, option("USER", "Who may also act. Repeatable.")] = None,
-    operator_group: Annotated[Names, option("GROUP", "A group that may act. Repeatable.")] = None,
-    url: options.Url = None,
-    schema: options.Schema = None,
+    port: int,
+    host: str,
+    read_only: bool,
+    hide_payloads: bool,
+    hide_payloads_from_viewers: bool,
+    prefix: str,
+    proxy_strips_prefix: bool,
+    user_header: str | None,
+    groups_header: str | None,
+    groups_separator: str,
+    trusted_proxy: Names,
+    viewer: Names,
+    viewer_group: Names,
+    operator: Names,
+    operator_group: Names,
+    url: str | None,
+    schema: str | None,
 ) -> None:
     """Serve a live page of pickup latency, queues, workers, schedules and jobs."""
     from aiohttp import web
@@ -73,13 +76,13 @@ def dashboard(
     address = f"[{host}]" if ":" in host else host
     is_local, token = ports.is_loopback(address), _secret(_TOKEN)
     proxy = auth.Proxy(
-        [_network(each) for each in trusted_proxy or ()],
+        [_network(each) for each in trusted_proxy],
         _secret(_PROXY_SECRET),
         user_header or "",
         groups_header,
         groups_separator,
-        viewers=auth.Role(viewer or (), viewer_group or ()),
-        operators=auth.Role(operator or (), operator_group or ()),
+        viewers=auth.Role(viewer, viewer_group),
+        operators=auth.Role(operator, operator_group),
     )
     sign_in: auth.SignIn
     if user_header is not None:

@@ -8,12 +8,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Annotated
 
-import typer
+import click
 from opentelemetry.sdk.trace import ReadableSpan
 
-from pumphouse.cli.options import ListenUrl
+from pumphouse.cli import options
 from pumphouse.cli.output import Status, styled
 from pumphouse.cli.process.config import Plan
 from pumphouse.client.async_client import AsyncClient
@@ -33,13 +32,10 @@ _DIM = "bright_black"
 _SPAN_COLOURS = {"send": "blue", "pickup": "yellow", "process": "green"}
 
 
-def demo(
-    url: Annotated[
-        str | None,
-        typer.Option("--url", metavar="URL", help="Use a scratch schema in this PostgreSQL."),
-    ] = None,
-    listen_url: ListenUrl = None,
-) -> None:
+@click.command()
+@options.option("--url", "URL", "Use a scratch schema in this PostgreSQL.")
+@options.listen_url
+def demo(url: str | None, listen_url: str | None) -> int:
     """Run a WorkerGroup, and measure pickup with hints, with hints cut, and with hints restored.
 
     It needs no server and no input, and leaves nothing behind.
@@ -66,7 +62,7 @@ def demo(
         print(f"The scratch schema {inspector.schema} has been removed.")
     else:
         print("Next, on your own database:  pumphouse demo --url postgresql://…")
-    raise typer.Exit(0 if is_sound else Status.FAILED)
+    return 0 if is_sound else Status.FAILED
 
 
 def _worker(client: AsyncClient) -> Worker:

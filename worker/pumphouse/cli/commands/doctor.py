@@ -3,11 +3,11 @@
 import re
 import textwrap
 from contextlib import closing
-from typing import Annotated
 
-import typer
+import click
 
-from pumphouse.cli.options import Json, ListenUrl, Schema, Url, option
+from pumphouse.cli import options
+from pumphouse.cli.options import option
 from pumphouse.cli.output import Status, print_json_list, styled, terminal_width
 from pumphouse.client.client import Client
 from pumphouse.doctor import Finding, Level, examine
@@ -19,15 +19,14 @@ _COLOURS = {Level.OK: "green", Level.NOTE: "yellow", Level.PROBLEM: "red"}
 _MARGIN = 22
 
 
+@click.command()
+@option("--long-transaction", "DURATION", "The age at which one counts as a problem.", default="1m")
+@options.json
+@options.store
+@options.listen_url
 def doctor(
-    long_transaction: Annotated[
-        str, option("DURATION", "The age at which one counts as a problem.")
-    ] = "1m",
-    json: Json = False,
-    url: Url = None,
-    listen_url: ListenUrl = None,
-    schema: Schema = None,
-) -> None:
+    long_transaction: str, json: bool, url: str | None, schema: str | None, listen_url: str | None
+) -> int:
     """Check the installation, and say how to fix what is wrong. Exits with 1 if anything is."""
     long, findings = parse_duration(long_transaction, "--long-transaction"), []
     location = Location(url=url, schema=schema, listen_url=listen_url)
@@ -41,7 +40,7 @@ def doctor(
         print_json_list(findings)
     else:
         print(f"\nFound {counted(problems, 'problem')}." if problems else "\nNothing is wrong.")
-    raise typer.Exit(Status.FAILED if problems else 0)
+    return Status.FAILED if problems else 0
 
 
 def _print(finding: Finding) -> None:

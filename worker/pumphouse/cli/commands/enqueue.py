@@ -4,15 +4,15 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 from msgspec import structs
 
 from pumphouse.cli import options
 from pumphouse.cli.job_options import with_job_options
 from pumphouse.cli.json_input import read_rows
-from pumphouse.cli.options import duration, option
+from pumphouse.cli.options import duration, flag, option
 from pumphouse.cli.output import Status, json_text, note, print_json_list, progress
 from pumphouse.client import bulk
 from pumphouse.client.client import Client
@@ -27,46 +27,44 @@ from pumphouse.util.humanize import counted, error_summary
 _PROGRESS_EVERY = 1_000
 
 
+@click.command()
+@click.argument("kind")
+@click.argument("args_json", required=False)
+@option("--file -f", "PATH", "A job for each line of JSON. - is standard input.")
 @with_job_options(BY_NAME)
+@flag("--wait", "Wait for the end, and exit with 1 unless it succeeds.")
+@option("--wait-timeout", "DURATION", "Wait, but only this long.")
+@option("--traceparent", "TEXT", "The W3C trace to continue.", envvar="TRACEPARENT")
+@option("--tracestate", "TEXT", "That trace's state.", envvar="TRACESTATE")
+@options.json
+@options.store
 def enqueue(
-    kind: options.Kind,
-    args: Annotated[str | None, typer.Argument(metavar="ARGS_JSON", help="By default {}.")] = None,
-    file: Annotated[
-        str | None,
-        typer.Option(
-            "--file", "-f", metavar="PATH", help="A job for each line of JSON. - is standard input."
-        ),
-    ] = None,
-    *,
+    kind: str,
+    args_json: str | None,
+    file: str | None,
     job_options: dict[str, Any],
-    wait: Annotated[
-        bool, typer.Option("--wait", help="Wait for the end, and exit with 1 unless it succeeds.")
-    ] = False,
-    wait_timeout: Annotated[str | None, option("DURATION", "Wait, but only this long.")] = None,
-    traceparent: Annotated[
-        str | None,
-        typer.Option(metavar="TEXT", envvar="TRACEPARENT", help="The W3C trace to continue."),
-    ] = None,
-    tracestate: Annotated[
-        str | None, typer.Option(metavar="TEXT", envvar="TRACESTATE", help="That trace's state.")
-    ] = None,
-    json: options.Json = False,
-    url: options.Url = None,
-    schema: options.Schema = None,
-) -> None:
-    """Add a job and print its id. With --file, add a job for each line, or else none at all."""
+    wait: bool,
+    wait_timeout: str | None,
+    json: bool,
+    url: str | None,
+    schema: str | None,
+    **trace: str | None,
+) -> int:
+    """Add a job and print its id. With --file, add a job for each line, or else none at all.
+
+    KIND is the name of the job's handler. ARGS_JSON is by default {}.
+    """
     wait_seconds = duration(wait_timeout, "--wait-timeout")
     wait = wait or wait_seconds is not None
-    job = NewJob(kind, {} if args is None else parse_args(args), **job_options)
+    job = NewJob(kind, {} if args_json is None else parse_args(args_json), **job_options)
     inserts.options_of(job)  # The options are checked before a long input is read.
-    if file is not None and args is not None:
+    if file is not None and args_json is not None:
         raise InvalidInput("ARGS_JSON and --file are both given: give one of them.")
     if file is not None and (job.idempotency_key or job.coalesce_key):
         key = "--idempotency-key" if job.idempotency_key else "--coalesce-key"
         raise InvalidInput(f"{key} would merge every line of --file into one job: leave it out.")
 
     with Client(url, schema=schema) as client:
-        trace = {"traceparent": traceparent, "tracestate": tracestate}
         with _tracing():
             if file is None:
                 ids: Sequence[int] = client.enqueue_many([job], **trace)
@@ -86,7 +84,7 @@ def enqueue(
                     print_json_list(records)
         if states:
             note(_outcome(client, ids[0]) if file is None else _outcomes(states))
-            raise typer.Exit(0 if states.keys() == {State.SUCCEEDED} else Status.FAILED)
+    return Status.FAILED if states and states.keys() != {State.SUCCEEDED} else 0
 
 
 @contextmanager

@@ -1,21 +1,22 @@
 """pumphouse hints"""
 
-import typer
-
-from pumphouse.cli.options import Schema, Url
+from pumphouse.cli import options
+from pumphouse.cli.group import Group
 from pumphouse.client.client import Client
 
-hints = typer.Typer()
+hints = Group("hints")
 
 
 @hints.command()
-def on(url: Url = None, schema: Schema = None) -> None:
+@options.store
+def on(url: str | None, schema: str | None) -> None:
     """Wake workers as soon as there is work. This is the default."""
     _switch(True, url, schema, "Hints are on.")
 
 
 @hints.command()
-def off(url: Url = None, schema: Schema = None) -> None:
+@options.store
+def off(url: str | None, schema: str | None) -> None:
     """Send no hints from anywhere in this store. Jobs are then found by polling."""
     _switch(False, url, schema, "Hints are off: jobs start within a poll interval.")
 

@@ -1,15 +1,14 @@
 """pumphouse jobs"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Annotated
 
-import typer
+import click
 from msgspec import structs
 
-from pumphouse.cli import output
+from pumphouse.cli import options, output
 from pumphouse.cli.filter_options import with_filter
-from pumphouse.cli.options import Json, Schema, Url
+from pumphouse.cli.group import Group
 from pumphouse.cli.output import Status, json_text, note, print_table, styled, when
 from pumphouse.client import bulk
 from pumphouse.client.client import Client
@@ -20,23 +19,21 @@ from pumphouse.model.filters import JobFilter
 from pumphouse.model.jobs import Action, Attempt, JobDetails, JobRecord
 from pumphouse.util.humanize import counted, error_summary, format_duration, plain
 
-jobs = typer.Typer()
+jobs = Group("jobs")
 
 _MOST_LISTED = 100_000
 _LONGEST_PAYLOAD = 4_000
 
-_Ids = Annotated[list[int] | None, typer.Argument(metavar="ID", help="Or give a filter.")]
-_Limit = Annotated[int, typer.Option("--limit", "-n", metavar="N", help="At most.")]
+_limit = options.option("--limit -n", "N", "At most.", default=50)
 
 
 @jobs.command("list")
+@_limit
+@options.json
+@options.store
 @with_filter
 def list_jobs(
-    where: JobFilter,
-    limit: _Limit = 50,
-    json: Json = False,
-    url: Url = None,
-    schema: Schema = None,
+    where: JobFilter, limit: int, json: bool, url: str | None, schema: str | None
 ) -> None:
     """List jobs, newest first."""
     validation.integer(limit, "--limit", most=_MOST_LISTED)
@@ -56,14 +53,13 @@ def list_jobs(
 
 
 @jobs.command("failures")
+@_limit
+@options.flag("--newest", "The most recent first.")
+@options.json
+@options.store
 @with_filter
 def list_failures(
-    where: JobFilter,
-    limit: _Limit = 50,
-    newest: Annotated[bool, typer.Option("--newest", help="The most recent first.")] = False,
-    json: Json = False,
-    url: Url = None,
-    schema: Schema = None,
+    where: JobFilter, limit: int, newest: bool, json: bool, url: str | None, schema: str | None
 ) -> None:
     """Group failed jobs by kind and error, the largest group first."""
     with Client(url, schema=schema) as client:
@@ -104,12 +100,10 @@ def _row(job: JobRecord) -> list[object]:
 
 
 @jobs.command()
-def show(
-    job_id: Annotated[int, typer.Argument(metavar="ID")],
-    json: Json = False,
-    url: Url = None,
-    schema: Schema = None,
-) -> None:
+@click.argument("job_id", metavar="ID", type=int)
+@options.json
+@options.store
+def show(job_id: int, json: bool, url: str | None, schema: str | None) -> None:
     """Show a job, its attempts, and why it is not running yet."""
     with Client(url, schema=schema) as client:
         details = client.details(job_id)
@@ -191,9 +185,11 @@ def _attempt_row(attempt: Attempt) -> list[object]:
 def _add_command(
     action: Action, many: Callable[..., int], doing: str, done: str, rule: str, summary: str
 ) -> None:
-    @jobs.command(action.value, help=summary)
+    @jobs.command(action.value, help=f"{summary}\n\nGive either ids or a filter.")
+    @click.argument("ids", metavar="[ID]...", type=int, nargs=-1)
+    @options.store
     @with_filter
-    def command(where: JobFilter, ids: _Ids = None, url: Url = None, schema: Schema = None) -> None:
+    def command(where: JobFilter, ids: Sequence[int], url: str | None, schema: str | None) -> int:
         if bool(ids) == bool(where):
             raise InvalidInput(
                 f"Say which jobs to {action}: give either ids, or filters such as --state"
@@ -206,11 +202,11 @@ def _add_command(
                 changed, status = many(client, progress=advance, **where), 0
         if changed or not status:
             print(f"{done} {counted(changed, 'job')}.")
-        raise typer.Exit(status)
+        return status
 
 
 def _change_each(
-    client: Client, action: Action, rule: str, ids: list[int], advance: Callable[[int], None]
+    client: Client, action: Action, rule: str, ids: Sequence[int], advance: Callable[[int], None]
 ) -> tuple[int, int]:
     """Returns how many jobs were changed, and the exit status."""
     changed, status = 0, 0

@@ -1,26 +1,21 @@
 """pumphouse migrate"""
 
 from contextlib import closing
-from typing import Annotated
 
-import typer
+import click
 
-from pumphouse.cli.options import Schema, Url, option
+from pumphouse.cli import options
+from pumphouse.cli.options import flag, option
 from pumphouse.client.client import Client
 from pumphouse.errors import InvalidInput
 from pumphouse.util.humanize import plain
 
 
-def migrate(
-    sql: Annotated[
-        bool, typer.Option("--sql", help="Print the SQL instead, without connecting.")
-    ] = False,
-    from_version: Annotated[
-        int | None, option("N", "With --sql: upgrade a store that is at this version.")
-    ] = None,
-    url: Url = None,
-    schema: Schema = None,
-) -> None:
+@click.command()
+@flag("--sql", "Print the SQL instead, without connecting.")
+@option("--from-version", "N", "With --sql: upgrade a store that is at this version.", type=int)
+@options.store
+def migrate(sql: bool, from_version: int | None, url: str | None, schema: str | None) -> None:
     """Create or upgrade the store's tables. It is safe to run at any time, and many at once."""
     if from_version is not None and not sql:
         raise InvalidInput("--from-version is for a printed script: add --sql, or leave it out.")

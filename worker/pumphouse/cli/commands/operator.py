@@ -1,20 +1,14 @@
 """pumphouse operator"""
 
-from typing import Annotated
+import click
 
-import typer
-
+from pumphouse.cli.options import option
 from pumphouse.errors import ConfigurationError
 
 
-def operator(
-    namespaces: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--namespace", "-n", metavar="NAME", help="Watch only this namespace. Repeatable."
-        ),
-    ] = None,
-) -> None:
+@click.command()
+@option("--namespace -n", "NAME", "Watch only this namespace. Repeatable.", multiple=True)
+def operator(namespace: tuple[str, ...]) -> None:
     """Run the Kubernetes operator, which keeps a Deployment for each WorkerGroup."""
     try:
         from pumphouse_operator.main import run
@@ -22,4 +16,4 @@ def operator(
         raise ConfigurationError(
             f'The operator needs {error.name}: pip install "pumphouse[operator]".'
         ) from None
-    run(namespaces or ())
+    run(namespace)

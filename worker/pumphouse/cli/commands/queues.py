@@ -2,26 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 from msgspec import structs
 
-from pumphouse.cli.options import Force, Json, Schema, Url, option
+from pumphouse.cli import options
+from pumphouse.cli.group import Group
+from pumphouse.cli.options import flag, option
 from pumphouse.cli.output import note, print_json_list, print_table
 from pumphouse.client.client import Client
 from pumphouse.errors import InvalidInput
 from pumphouse.model.queues import Limits, QueueRecord, limit_from_text
 from pumphouse.util.humanize import format_duration, plain
 
-queues = typer.Typer()
+queues = Group("queues")
 
-_Name = Annotated[str, typer.Argument(metavar="QUEUE")]
 _HEADINGS = ["QUEUE", "STATE", "DUE>", "LATER>", "RUNNING>", "BLOCKED>", "FAILED>", "OLDEST>"]
 
 
 @queues.command("list")
-def list_queues(json: Json = False, url: Url = None, schema: Schema = None) -> None:
+@options.json
+@options.store
+def list_queues(json: bool, url: str | None, schema: str | None) -> None:
     """List the queues, with their depth, workers and limits."""
     with Client(url, schema=schema) as client:
         records, workers = client.queues(), client.workers()
@@ -70,7 +73,9 @@ def _changing(queue: str, url: str | None, schema: str | None) -> Iterator[Clien
 
 
 @queues.command()
-def pause(queue: _Name, url: Url = None, schema: Schema = None) -> None:
+@click.argument("queue")
+@options.store
+def pause(queue: str, url: str | None, schema: str | None) -> None:
     """Start no more of a queue's jobs. Those that are running go on."""
     with _changing(queue, url, schema) as client:
         client.pause(queue)
@@ -78,7 +83,9 @@ def pause(queue: _Name, url: Url = None, schema: Schema = None) -> None:
 
 
 @queues.command()
-def resume(queue: _Name, url: Url = None, schema: Schema = None) -> None:
+@click.argument("queue")
+@options.store
+def resume(queue: str, url: str | None, schema: str | None) -> None:
     """Let a paused queue's jobs start again."""
     with _changing(queue, url, schema) as client:
         client.resume(queue)
@@ -86,38 +93,22 @@ def resume(queue: _Name, url: Url = None, schema: Schema = None) -> None:
 
 
 @queues.command()
+@click.argument("queue")
+@option("--max-running", "N", "Jobs at once, over all workers.")
+@option("--max-running-per-key", "N", "For each concurrency key.")
+@option("--rate", "N/UNIT", "Starts, such as 100/s or 5000/h.")
+@option("--burst", "N", "Starts at once after a lull.")
+@option("--rate-per-key", "N/UNIT", "Starts of each concurrency key.")
+@option("--ordering-on-failure", "block|continue", "What an ordering key does after a failed job.")
+@option("--retain", "DURATION", "How long succeeded and cancelled jobs are kept.")
+@option("--retain-failed", "DURATION", "How long failed jobs are kept.")
+@flag("--clear", "Remove all the other settings.")
+@options.force
+@options.store
 def limit(
-    queue: _Name,
-    max_running: Annotated[str | None, option("N", "Jobs at once, over all workers.")] = None,
-    max_running_per_key: Annotated[str | None, option("N", "For each concurrency key.")] = None,
-    rate: Annotated[str | None, option("N/UNIT", "Starts, such as 100/s or 5000/h.")] = None,
-    burst: Annotated[str | None, option("N", "Starts at once after a lull.")] = None,
-    rate_per_key: Annotated[str | None, option("N/UNIT", "Starts of each concurrency key.")] = None,
-    ordering_on_failure: Annotated[
-        str | None, option("block|continue", "What an ordering key does after a failed job.")
-    ] = None,
-    retain: Annotated[
-        str | None, option("DURATION", "How long succeeded and cancelled jobs are kept.")
-    ] = None,
-    retain_failed: Annotated[
-        str | None, option("DURATION", "How long failed jobs are kept.")
-    ] = None,
-    clear: Annotated[bool, typer.Option("--clear", help="Remove all the other settings.")] = False,
-    force: Force = False,
-    url: Url = None,
-    schema: Schema = None,
+    queue: str, clear: bool, force: bool, url: str | None, schema: str | None, **given: str | None
 ) -> None:
     """Change a queue's limits. Those not named are kept, and the value none removes one."""
-    given = {
-        "max_running": max_running,
-        "max_running_per_key": max_running_per_key,
-        "rate": rate,
-        "burst": burst,
-        "rate_per_key": rate_per_key,
-        "ordering_on_failure": ordering_on_failure,
-        "retain": retain,
-        "retain_failed": retain_failed,
-    }
     changes: dict[str, Any] = {
         name: limit_from_text(name, text, f"--{name.replace('_', '-')}")
         for name, text in given.items()

@@ -2,13 +2,14 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Any, get_args
 
-import typer
+import click
 
 from pumphouse.cli import options
+from pumphouse.cli.group import Group
 from pumphouse.cli.job_options import with_job_options
-from pumphouse.cli.options import Force, Json, Schema, Url
+from pumphouse.cli.options import option
 from pumphouse.cli.output import json_text, note, print_json_list, styled, when
 from pumphouse.client.client import Client
 from pumphouse.errors import InvalidInput
@@ -23,14 +24,16 @@ from pumphouse.model.schedules import (
 )
 from pumphouse.util.humanize import counted, plain
 
-schedules = typer.Typer()
+schedules = Group("schedules")
 
 _TICKS_SHOWN = 3
-_Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
+_CATCH_UPS, _OVERLAPS = click.Choice(get_args(CatchUp)), click.Choice(get_args(Overlap))
 
 
 @schedules.command("list")
-def list_schedules(json: Json = False, url: Url = None, schema: Schema = None) -> None:
+@options.json
+@options.store
+def list_schedules(json: bool, url: str | None, schema: str | None) -> None:
     """List the schedules, with their last outcomes and next runs."""
     with Client(url, schema=schema) as client:
         records = client.schedules()
@@ -73,29 +76,28 @@ def _outcome(tick: Tick) -> str:
 
 
 @schedules.command("set")
+@click.argument("name")
+@click.argument("words", metavar="[CRON] KIND [ARGS_JSON]", nargs=-1, required=True)
+@option("--every", "DURATION", "In place of CRON, such as 5m.")
+@option("--timezone", "ZONE", "Such as Europe/Berlin.", default="UTC")
 @with_job_options(ScheduleOptions.__annotations__)
+@option("--catch-up", None, "Runs for ticks that were missed.", type=_CATCH_UPS, default="one")
+@option("--overlap", None, "While the last job has not ended.", type=_OVERLAPS, default="allow")
+@options.force
+@options.store
 def set_schedule(
-    name: _Name,
-    words: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="[CRON] KIND [ARGS_JSON]",
-            help="CRON is in quotes: five fields, or six with seconds first.",
-        ),
-    ],
-    every: Annotated[
-        str | None, options.option("DURATION", "In place of CRON, such as 5m.")
-    ] = None,
-    timezone: Annotated[str, typer.Option(metavar="ZONE", help="Such as Europe/Berlin.")] = "UTC",
-    *,
+    name: str,
+    words: tuple[str, ...],
+    every: str | None,
     job_options: dict[str, Any],
-    catch_up: Annotated[CatchUp, typer.Option(help="Runs for ticks that were missed.")] = "one",
-    overlap: Annotated[Overlap, typer.Option(help="While the last job has not ended.")] = "allow",
-    force: Force = False,
-    url: Url = None,
-    schema: Schema = None,
+    url: str | None,
+    schema: str | None,
+    **settings: Any,
 ) -> None:
-    """Create or replace a schedule, and show its next runs."""
+    """Create or replace a schedule, and show its next runs.
+
+    CRON is in quotes: five fields, or six with seconds first.
+    """
     cron, rest = (words[0], words[1:]) if every is None else (None, words)
     if not 1 <= len(rest) <= 2 or (every and re.search(r"^@|\* ", words[0])):
         raise InvalidInput(
@@ -103,23 +105,16 @@ def set_schedule(
             ' pumphouse schedules set nightly "0 3 * * *" report.build.'
         )
     with Client(url, schema=schema) as client:
-        client.set_schedule(
-            name,
-            cron,
-            rest[0],
-            every=every,
-            args=parse_args(rest[1]) if rest[1:] else {},
-            timezone=timezone,
-            catch_up=catch_up,
-            overlap=overlap,
-            force=force,
-            **job_options,
-        )
+        args = parse_args(rest[1]) if rest[1:] else {}
+        client.set_schedule(name, cron, rest[0], every=every, args=args, **settings, **job_options)
         print(*map(_described, client.schedules(name=name)))
 
 
 @schedules.command()
-def run(name: _Name, json: Json = False, url: Url = None, schema: Schema = None) -> None:
+@click.argument("name")
+@options.json
+@options.store
+def run(name: str, json: bool, url: str | None, schema: str | None) -> None:
     """Enqueue a schedule's job now, and print its id. The next tick stays as it is."""
     with Client(url, schema=schema) as client:
         job_id = client.run_schedule(name)
@@ -127,7 +122,10 @@ def run(name: _Name, json: Json = False, url: Url = None, schema: Schema = None)
 
 
 @schedules.command()
-def delete(name: _Name, force: Force = False, url: Url = None, schema: Schema = None) -> None:
+@click.argument("name")
+@options.force
+@options.store
+def delete(name: str, force: bool, url: str | None, schema: str | None) -> None:
     """Delete a schedule. The jobs that it has made are kept."""
     with Client(url, schema=schema) as client:
         if not client.delete_schedule(name, force=force):

@@ -1,11 +1,10 @@
 """pumphouse stats"""
 
-from typing import Annotated
-
-import typer
+import click
 from msgspec import structs
 
-from pumphouse.cli.options import Json, Schema, Url, option
+from pumphouse.cli import options
+from pumphouse.cli.options import option
 from pumphouse.cli.output import json_text, note, print_table, when
 from pumphouse.client.inspector import Inspector
 from pumphouse.model.durations import parse_duration
@@ -17,18 +16,21 @@ from pumphouse.util.humanize import format_duration
 _HEADINGS = ["STARTED>", "SUCCEEDED>", "FAILED>", "WAIT P50>", "P99>", "MAX>", "MEAN RUN>"]
 
 
+@click.command()
+@option("--window", "DURATION", "How far back to count.", default="1h")
+@option("--end", "TIME", "When the window ends. By default now.")
+@option("--queue", "QUEUE", "Only this queue.")
+@option("--kind", "KIND", "Only this kind.")
+@options.json
+@options.store
 def stats(
-    window: Annotated[str, option("DURATION", "How far back to count.")] = "1h",
-    end: Annotated[str | None, option("TIME", "When the window ends. By default now.")] = None,
-    queue: Annotated[
-        str | None, typer.Option("--queue", metavar="QUEUE", help="Only this queue.")
-    ] = None,
-    kind: Annotated[
-        str | None, typer.Option("--kind", metavar="KIND", help="Only this kind.")
-    ] = None,
-    json: Json = False,
-    url: Url = None,
-    schema: Schema = None,
+    window: str,
+    end: str | None,
+    queue: str | None,
+    kind: str | None,
+    json: bool,
+    url: str | None,
+    schema: str | None,
 ) -> None:
     """Show how many jobs started, succeeded and failed, how long they waited, and why."""
     seconds = parse_duration(window, "--window")

@@ -1,13 +1,12 @@
 """pumphouse worker: turns the options and a manifest into a worker's configuration."""
 
 import os
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from pumphouse.cli import options
-from pumphouse.cli.options import option, port
+from pumphouse.cli.options import flag, option, port
 from pumphouse.cli.process.signals import SignalHandler
 from pumphouse.errors import ConfigurationError
 
@@ -15,82 +14,59 @@ if TYPE_CHECKING:
     from pumphouse.spec import WorkerGroup
 
 
-class Dispatch(StrEnum):
-    WEIGHTED = "weighted"
-    STRICT = "strict"
-
-
+@click.command()
+@click.argument("app", metavar="[MODULE:APP]", required=False)
+@option("--http", "URL", "Post each job to this URL as a CloudEvent.")
+@option("--file -f", "FILE", "Run a WorkerGroup manifest. Options override it.")
+@options.store
+@options.listen_url
+@option(
+    "queues --queue -q",
+    "NAME[:WEIGHT]",
+    'Repeatable. By default the queues of the app\'s handlers, or "default".',
+    multiple=True,
+)
+@option(
+    "--dispatch",
+    None,
+    "Share the slots by weight (the default), or serve the queues in order.",
+    type=click.Choice(["weighted", "strict"], case_sensitive=False),
+)
+@option(
+    "--concurrency", "N", "Jobs that run at once. By default 20, and room for batches.", type=int
+)
+@option(
+    "--poll-interval", "DURATION", "The longest a job waits when no hint arrives. By default 1s."
+)
+@option("--lease", "DURATION", "How soon a dead worker's jobs run again. By default 30s.")
+@option("--drain-timeout", "DURATION", "How long jobs may finish after SIGTERM. By default 25s.")
+@option("--max-jobs-per-child", "N", "Replace a child process after this many jobs.", type=int)
+@option(
+    "--max-child-memory", "SIZE", "Replace a child process that a job leaves larger, as in 500MiB."
+)
+@flag("--until-empty", "Exit once no job is due or running.")
+@flag("--no-migrate", "Leave migrations to `pumphouse migrate`.")
+@port("--status-port", "Serve /healthz, /readyz and /metrics, read-only, on every interface.")
+@port("--api-port", "Serve the enqueue API on loopback.")
+@flag("--reload", "Restart when a Python file here changes.")
 def worker(
-    app: Annotated[
-        str | None,
-        typer.Argument(metavar="MODULE:APP", help="A pumphouse.App, found from this directory."),
-    ] = None,
-    http: Annotated[
-        str | None, typer.Option(metavar="URL", help="Post each job to this URL as a CloudEvent.")
-    ] = None,
-    file: Annotated[
-        str | None,
-        typer.Option(
-            "--file", "-f", metavar="FILE", help="Run a WorkerGroup manifest. Options override it."
-        ),
-    ] = None,
-    url: options.Url = None,
-    schema: options.Schema = None,
-    listen_url: options.ListenUrl = None,
-    queues: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--queue",
-            "-q",
-            metavar="NAME[:WEIGHT]",
-            help='Repeatable. By default the queues of the app\'s handlers, or "default".',
-        ),
-    ] = None,
-    dispatch: Annotated[
-        Dispatch | None,
-        typer.Option(
-            case_sensitive=False,
-            help="Share the slots by weight (the default), or serve the queues in order.",
-        ),
-    ] = None,
-    concurrency: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", help="Jobs that run at once. By default 20, and room for batches."
-        ),
-    ] = None,
-    poll_interval: Annotated[
-        str | None,
-        option("DURATION", "The longest a job waits when no hint arrives. By default 1s."),
-    ] = None,
-    lease: Annotated[
-        str | None, option("DURATION", "How soon a dead worker's jobs run again. By default 30s.")
-    ] = None,
-    drain_timeout: Annotated[
-        str | None, option("DURATION", "How long jobs may finish after SIGTERM. By default 25s.")
-    ] = None,
-    max_jobs_per_child: Annotated[
-        int | None, typer.Option(metavar="N", help="Replace a child process after this many jobs.")
-    ] = None,
-    max_child_memory: Annotated[
-        str | None,
-        option("SIZE", "Replace a child process that a job leaves larger, as in 500MiB."),
-    ] = None,
-    until_empty: Annotated[
-        bool, typer.Option("--until-empty", help="Exit once no job is due or running.")
-    ] = False,
-    no_migrate: Annotated[
-        bool, typer.Option("--no-migrate", help="Leave migrations to `pumphouse migrate`.")
-    ] = False,
-    status_port: Annotated[
-        int | None, port("Serve /healthz, /readyz and /metrics, read-only, on every interface.")
-    ] = None,
-    api_port: Annotated[int | None, port("Serve the enqueue API on loopback.")] = None,
-    reload: Annotated[
-        bool, typer.Option("--reload", help="Restart when a Python file here changes.")
-    ] = False,
+    app: str | None,
+    http: str | None,
+    file: str | None,
+    url: str | None,
+    schema: str | None,
+    listen_url: str | None,
+    queues: tuple[str, ...],
+    until_empty: bool,
+    no_migrate: bool,
+    status_port: int | None,
+    api_port: int | None,
+    reload: bool,
+    **given: Any,
 ) -> None:
     """Run jobs, with the handlers of a Python app or by posting them to an HTTP application.
+
+    MODULE:APP is a pumphouse.App, found from this directory.
 
     SIGTERM or Ctrl-C lets running jobs finish. A second one stops them at once.
     """
@@ -103,17 +79,10 @@ def worker(
         raise ConfigurationError("MODULE:APP and --http are both given: give one of them.")
     if until_empty and reload:
         raise ConfigurationError("--until-empty and --reload are both given: give one of them.")
-    given = {
-        "queues": _weights(queues) if queues else None,
-        "dispatch": dispatch and dispatch.value,
-        "concurrency": concurrency,
-        "poll_interval": options.duration(poll_interval, "--poll-interval"),
-        "lease": options.duration(lease, "--lease"),
-        "drain_timeout": options.duration(drain_timeout, "--drain-timeout"),
-        "max_jobs_per_child": max_jobs_per_child,
-        "max_child_memory": max_child_memory,
-        "migrate": False if no_migrate else None,
-    }
+    given["queues"] = _weights(queues) if queues else None
+    given["migrate"] = False if no_migrate else None
+    for name in ("poll_interval", "lease", "drain_timeout"):
+        given[name] = options.duration(given[name], f"--{name.replace('_', '-')}")
 
     def plan() -> Plan:
         in_pod = not (app or http or file)
@@ -135,7 +104,7 @@ def worker(
     supervisor.run(signals, plan, status_port, watched)
 
 
-def _weights(queues: list[str]) -> dict[str, int]:
+def _weights(queues: tuple[str, ...]) -> dict[str, int]:
     weights: dict[str, int] = {}
     for text in queues:
         name, colon, weight = text.rpartition(":")
