@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from pumphouse.errors import PumphouseError as PumphouseError
     from pumphouse.errors import ScheduleNotFound as ScheduleNotFound
     from pumphouse.errors import SchemaMismatch as SchemaMismatch
+    from pumphouse.errors import StepError as StepError
     from pumphouse.errors import StoreBusy as StoreBusy
     from pumphouse.errors import StoreError as StoreError
     from pumphouse.errors import StoreUnavailable as StoreUnavailable
+    from pumphouse.errors import Suspended as Suspended
     from pumphouse.errors import WaitTimeout as WaitTimeout
     from pumphouse.job import Fail as Fail
     from pumphouse.job import Job as Job
@@ -38,8 +40,8 @@ _MODULES = {
     "client.async_client": "AsyncClient",
     "client.client": "Client",
     "errors": "ConfigurationError InvalidInput JobNotFound LeaseLost OwnershipConflict"
-    " PumphouseError ScheduleNotFound SchemaMismatch StoreBusy"
-    " StoreError StoreUnavailable WaitTimeout",
+    " PumphouseError ScheduleNotFound SchemaMismatch StepError StoreBusy"
+    " StoreError StoreUnavailable Suspended WaitTimeout",
     "job": "Fail Job JobTimeout Retry Snooze",
     "model.on_failure": "Failure",
     "model.jobs": "JobRecord NewJob State",

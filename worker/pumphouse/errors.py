@@ -9,6 +9,14 @@ class InvalidInput(PumphouseError, ValueError):
     """A value was refused, and nothing was stored."""
 
 
+class StepError(InvalidInput):
+    """A step was misused or went over a limit. No retry could help, so the job fails for good."""
+
+
+class Suspended(BaseException):
+    """Takes a handler out of its run, because it sleeps or waits. Always let it pass."""
+
+
 class ConfigurationError(PumphouseError, ValueError):
     """A URL, manifest, import path or setting cannot be used."""
 
@@ -22,7 +30,7 @@ class ScheduleNotFound(PumphouseError, LookupError):
 
 
 class WaitTimeout(PumphouseError, TimeoutError):
-    """The job had not ended when the time ran out. It is unaffected."""
+    """The time ran out before a job ended, which leaves it unaffected, or a signal came."""
 
 
 class OwnershipConflict(PumphouseError):

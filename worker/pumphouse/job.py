@@ -1,20 +1,23 @@
 """The job as its handler sees it."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from msgspec import UNSET, Struct, field
 
 from pumphouse.client.async_client import AsyncClient
 from pumphouse.client.client import Client
+from pumphouse.client.journal import Awaiting, Blocking, Journal, finish
 from pumphouse.engine import settle
-from pumphouse.errors import InvalidInput, PumphouseError
+from pumphouse.errors import InvalidInput, PumphouseError, StepError
 from pumphouse.model import payloads, tags, validation
 from pumphouse.model.attempts import Run, Verdict
 from pumphouse.model.claims import Claimed
 from pumphouse.model.durations import Duration, seconds
+from pumphouse.model.jobs import JobRecord, NewJob
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -25,9 +28,12 @@ else:
 
     Args = TypeVar("Args")
 
+T = TypeVar("T")
+
 MAX_PROGRESS_BYTES = 4096
 
 _now = partial(datetime.now, UTC)
+_opening_journal = threading.Lock()
 
 
 class Ended(PumphouseError):
@@ -53,6 +59,15 @@ class Snooze(Ended):
     def __init__(self, delay: Duration) -> None:
         self.delay = seconds(delay, "delay")
         super().__init__(self.delay)
+
+
+class Waiting(Snooze):
+    """A runner raises this to suspend its job, until one of the waits of this run ends."""
+
+    verdict = Verdict.SUSPENDED
+
+    def __init__(self) -> None:
+        super().__init__(0)
 
 
 class Retry(Ended):
@@ -86,6 +101,7 @@ class WorkerContext(Struct):
     on_progress: Callable[[], None]
     client: AsyncClient
     resources: Any
+    awaiting: Awaiting
 
 
 class Job(Struct, Generic[Args], eq=False):
@@ -160,6 +176,80 @@ class Job(Struct, Generic[Args], eq=False):
     async def complete_async(self, connection: object, *, result: object = UNSET) -> None:
         store, text = self.client.store, _result_text(result)
         await settle.record_success_on_async(store, connection, self.id, self._token, text)
+
+    def step(
+        self, name: str, function: Callable[..., T], /, *args: Any, connection: object = None
+    ) -> T:
+        """Call the function and record its result, unless one is recorded under that name.
+
+        With `connection`, the record commits with the caller's own writes.
+        """
+        result: T = finish(self._journal.step(self._blocking, name, function, args, connection))
+        return result
+
+    @overload
+    async def step_async(
+        self,
+        name: str,
+        function: Callable[..., Awaitable[T]],
+        /,
+        *args: Any,
+        connection: object = None,
+    ) -> T: ...
+
+    @overload
+    async def step_async(
+        self, name: str, function: Callable[..., T], /, *args: Any, connection: object = None
+    ) -> T: ...
+
+    async def step_async(
+        self, name: str, function: Callable[..., Any], /, *args: Any, connection: object = None
+    ) -> Any:
+        """A plain function is called on a thread, unless there is a `connection`."""
+        return await self._journal.step(self._awaiting, name, function, args, connection)
+
+    def sleep(self, name: str, duration: Duration) -> None:
+        """Suspend the job until that long after the first call of this name."""
+        finish(self._journal.sleep(self._blocking, name, duration))
+
+    async def sleep_async(self, name: str, duration: Duration) -> None:
+        await self._journal.sleep(self._awaiting, name, duration)
+
+    def wait_for_signal(self, name: str, timeout: Duration | None = None) -> Any:
+        """Suspend the job until `client.signal`, and return its value. Raises WaitTimeout."""
+        return finish(self._journal.wait_for_signal(self._blocking, name, timeout))
+
+    async def wait_for_signal_async(self, name: str, timeout: Duration | None = None) -> Any:
+        return await self._journal.wait_for_signal(self._awaiting, name, timeout)
+
+    def run_children(self, name: str, jobs: Iterable[NewJob]) -> list[JobRecord]:
+        """Enqueue the jobs once, be suspended until all have ended, and return their records."""
+        return finish(self._journal.run_children(self._blocking, name, jobs))
+
+    async def run_children_async(self, name: str, jobs: Iterable[NewJob]) -> list[JobRecord]:
+        return await self._journal.run_children(self._awaiting, name, jobs)
+
+    @property
+    def _journal(self) -> Journal:
+        run, _ = self._hosted()
+        if run.journal is None:
+            if run.is_batched:
+                raise StepError(
+                    "A batch handler cannot use steps, sleep or wait, since its jobs share one"
+                    " call: use @app.handler."
+                )
+            with _opening_journal:
+                run.journal = run.journal or Journal(run, self.client)
+        journal: Journal = run.journal
+        return journal
+
+    @property
+    def _blocking(self) -> Blocking:
+        return Blocking(self.client.store)
+
+    @property
+    def _awaiting(self) -> Awaiting:
+        return self._hosted()[1].awaiting
 
     @property
     def _token(self) -> int:

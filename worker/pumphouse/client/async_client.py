@@ -6,7 +6,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from pumphouse.client.client import NO_ARGS, Client, ended_just_in_time
-from pumphouse.engine import enqueue
+from pumphouse.engine import enqueue, signals
 from pumphouse.model import inserts, validation
 from pumphouse.model.durations import Duration, seconds
 from pumphouse.model.inserts import InsertSet
@@ -100,6 +100,11 @@ class AsyncClient:
             return ended_just_in_time(await self.get(job_id), limit)
         finally:
             self.blocking.waiters.remove(job_id, future)
+
+    async def signal(
+        self, job_id: int, name: str, value: Any = None, *, connection: object = None
+    ) -> bool:
+        return await signals.send_async(self.store, job_id, name, value, connection)
 
     migrate = _awaitable(Client.migrate)
     enqueue_stream = _awaitable(Client.enqueue_stream)

@@ -19,6 +19,7 @@ from pumphouse.engine import (
     queues,
     schedules,
     search,
+    signals,
     stats,
     workers,
 )
@@ -190,9 +191,23 @@ class Client:
         """Cancel a job, or tell a running one to stop. False if it succeeded or was cancelled."""
         return self._change(Action.CANCEL, job_id)
 
-    def retry(self, job_id: int) -> bool:
-        """Run a failed or cancelled job afresh, or a delayed one now. False for any other."""
+    def retry(self, job_id: int, *, from_start: bool = False) -> bool:
+        """Run a failed or cancelled job again, or a delayed or sleeping one now. False otherwise.
+
+        It goes on after its recorded steps. `from_start` forgets them, and its signals.
+        """
+        if from_start and control.restart(self.store, validation.job_id(job_id)):
+            return True
         return self._change(Action.RETRY, job_id)
+
+    def signal(
+        self, job_id: int, name: str, value: Any = None, *, connection: object = None
+    ) -> bool:
+        """Send a value to the job's `wait_for_signal`, in the transaction of any `connection`.
+
+        False, with nothing changed, for a repeat, a wait that timed out or a job that has ended.
+        """
+        return signals.send(self.store, job_id, name, value, connection)
 
     def delete(self, job_id: int) -> bool:
         """Remove every trace of a job. False if it is running."""

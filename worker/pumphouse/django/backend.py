@@ -17,8 +17,9 @@ from django.utils import timezone
 from pumphouse.client.client import Client
 from pumphouse.django import app, internals
 from pumphouse.django.isolation import TransactionCheck, call_outside_loop, on_orm_thread
+from pumphouse.django.running import CURRENT_JOB
 from pumphouse.django.task_results import PACKAGE, Status, base, enqueued_result, result_of
-from pumphouse.errors import ConfigurationError, InvalidInput, JobNotFound
+from pumphouse.errors import ConfigurationError, InvalidInput, JobNotFound, StepError
 from pumphouse.job import Fail, Job, Snooze
 from pumphouse.model import payloads
 from pumphouse.model.jobs import JobOptions
@@ -162,10 +163,16 @@ def _storable(value: object) -> Any:
     return value
 
 
+def _is_suspended() -> bool:
+    return bool((run := RUN.get()) and run.journal and run.journal.is_suspended)
+
+
 def _finish(job: Job[Any], result: Any, value: object, error: BaseException | None) -> None:
+    if _is_suspended():
+        return
     if error is None:
         internals.update(result, status=Status.SUCCESSFUL, return_value=value)
-    elif isinstance(error, Fail) or not (
+    elif isinstance(error, Fail | StepError) or not (
         isinstance(error, Snooze) or job.attempt < job.max_attempts
     ):
         path = f"{type(error).__module__}.{type(error).__qualname__}"
@@ -198,13 +205,14 @@ for _name in (PACKAGE, "django.dispatch"):
 
 
 def _run(job: Job[Any]) -> Any:
+    CURRENT_JOB.set(job)
     result = _start(job)
     try:
         with TransactionCheck():
             value = _storable(_call(result)())
     except BaseException as error:
-        if isinstance(error, asyncio.CancelledError) and job.cancelled:
-            raise  # The worker stopped the task, and it decides what becomes of the job.
+        if _is_suspended() or (isinstance(error, asyncio.CancelledError) and job.cancelled):
+            raise  # The worker decides what becomes of the job.
         _finish(job, result, None, error)
         if isinstance(error, Exception | SystemExit):
             raise
@@ -216,13 +224,14 @@ def _run(job: Job[Any]) -> Any:
 
 
 async def _run_async(job: Job[Any]) -> Any:
+    CURRENT_JOB.set(job)
     result = await sync_to_async(_start)(job)
     try:
         async with on_orm_thread(TransactionCheck()):
             value = _storable(await (await sync_to_async(_call)(result))())
     except BaseException as error:
-        if isinstance(error, asyncio.CancelledError) and job.cancelled:
-            raise  # The worker stopped the task, and it decides what becomes of the job.
+        if _is_suspended() or (isinstance(error, asyncio.CancelledError) and job.cancelled):
+            raise  # The worker decides what becomes of the job.
         await sync_to_async(_finish)(job, result, None, error)
         if isinstance(error, Exception | SystemExit):
             raise

@@ -39,7 +39,9 @@ def enqueued_result(task: Any, job_id: int, payload: Any, created_at: datetime) 
 def result_of(declared: Any, backend: str, details: JobDetails, payload: Any) -> Any:
     job, runs = details.job, details.attempts
     # Django counts attempts by their workers, and these runs spend none.
-    attempts = [each for each in runs if each.outcome not in ("snoozed", "handed_back")]
+    attempts = [
+        each for each in runs if each.outcome not in ("snoozed", "suspended", "handed_back")
+    ]
     payload = payload if isinstance(payload, dict) else {}
     starts = [_local(each.started_at or each.claimed_at) for each in attempts]
     due = runs[0].due_at if runs else job.run_at

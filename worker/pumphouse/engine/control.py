@@ -5,13 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from pumphouse.engine import dependencies, history, job_actions, keys, search, unblock
-from pumphouse.engine.history import Ending
+from pumphouse.engine import (
+    children,
+    dependencies,
+    history,
+    job_actions,
+    keys,
+    search,
+    steps,
+    unblock,
+)
 from pumphouse.engine.transaction import transaction
 from pumphouse.errors import StoreUnavailable
 from pumphouse.model.actions import Origin
 from pumphouse.model.filters import JobFilter
-from pumphouse.model.hints import Topic, hints_about
 from pumphouse.model.jobs import Action, State
 from pumphouse.model.states import StoredState
 from pumphouse.stores.base import Mode, Session, Store
@@ -103,7 +110,26 @@ def _change(
         states = DEFAULT_STATES[action]
         matching = set(search.find.within(session, where, len(ids), False, states, ids))
         jobs = [job for job in jobs if job.id in matching]
-    return len(ids), change_locked(session, action, jobs, job_actions.this_program())
+    return len(ids), change_locked(session, action, jobs, job_actions.this_program(), where is None)
+
+
+def restart(store: Store, job_id: int) -> bool:
+    """Forget the job's steps and signals, cancel its children, and retry it."""
+    changed = _restart(store, job_id)
+    release_what_follows(store, changed.to_review)
+    return bool(changed.ids)
+
+
+@transaction(Mode.WRITE)
+def _restart(session: Session, job_id: int) -> _Changed:
+    jobs = lock(session, [job_id])
+    if not jobs or jobs[0].state in (StoredState.RUNNING, StoredState.SUCCEEDED):
+        return _Changed([], set())
+    session.wake(*(to_review := history.cancel_children(session, [job_id])))
+    had_steps = steps.forget(session, [job_id])
+    session.run(_sql.unsuspend, id=job_id)
+    changed = change_locked(session, Action.RETRY, jobs, job_actions.this_program())
+    return _Changed([job_id] if had_steps else changed.ids, to_review | changed.to_review)
 
 
 def first_few(session: Session, action: Action, ids: list[int]) -> list[int]:
@@ -123,8 +149,11 @@ def lock(session: Session, ids: list[int]) -> list[_Locked]:
 
 
 def change_locked(
-    session: Session, action: Action, jobs: list[_Locked], origin: Origin
+    session: Session, action: Action, jobs: list[_Locked], origin: Origin, by_id: bool = False
 ) -> _Changed:
+    """A retry ends a sleep only `by_id`, so that no filter cuts sleeps short by accident."""
+    if by_id and action is Action.RETRY:
+        steps.end_sleeps(session, _ids_in(jobs, StoredState.SCHEDULED))
     changed = _ACTIONS[action](session, jobs)
     session.wake(*changed.to_review)
     if action is not Action.DELETE:
@@ -141,28 +170,23 @@ def _ids_in(jobs: Iterable[_Locked], *states: StoredState) -> list[int]:
     return [job.id for job in jobs if job.state in states]
 
 
-def _cancel_waiting(session: Session, jobs: list[_Locked]) -> _Changed:
-    ids = [job.id for job in jobs if StoredState(job.state).is_waiting]
-    return _Changed(
-        ids, history.end(session, [Ending(each, StoredState.CANCELLED) for each in ids])
-    )
-
-
 def _cancel(session: Session, jobs: list[_Locked]) -> _Changed:
     """Ask running jobs to stop, and cancel the rest. Cancelling a failed job frees its key."""
-    if running := _ids_in(jobs, StoredState.RUNNING):
-        session.run(_sql.request_cancel, ids=running)
-        session.hint(*hints_about(Topic.CANCEL, running))
-    waiting, to_review = _cancel_waiting(session, jobs)
+    live = [(job.id, job.state) for job in jobs if not StoredState(job.state).has_ended]
+    to_review = history.cancel(session, live)
     if failed := _ids_in(jobs, StoredState.FAILED):
         session.run(_sql.give_up, ids=failed)
         to_review |= keys.free_turns(session, failed)
         to_review |= dependencies.notify_children(session, failed)
-    return _Changed(running + waiting + failed, to_review)
+        to_review |= history.cancel_children(session, failed)
+    return _Changed([job_id for job_id, _ in live] + failed, to_review)
 
 
 def _retry(session: Session, jobs: list[_Locked]) -> _Changed:
-    """A failed or cancelled job starts afresh. One that waits for a later time is due now."""
+    """A failed or cancelled job gets new attempts. One that waits for a later time is due now.
+
+    A suspended job is left alone, since it would only find that it still has to wait.
+    """
     delayed: list[int] = []
     if waiting := _ids_in(jobs, StoredState.SCHEDULED, StoredState.BLOCKED):
         delayed = session.column(_sql.delayed, ids=waiting)
@@ -177,6 +201,7 @@ def _retry(session: Session, jobs: list[_Locked]) -> _Changed:
             _sql.review,
         ):
             session.run(statement, ids=revived)
+        children.wait_again(session, revived)
         to_review = set(session.column(_sql.queues_to_review, ids=revived))
         if to_review:
             session.run(_sql.renew_parents, ids=revived)
@@ -187,7 +212,9 @@ def _retry(session: Session, jobs: list[_Locked]) -> _Changed:
 
 def _delete(session: Session, jobs: list[_Locked]) -> _Changed:
     """Running jobs are left alone. The others are removed, with their idempotency keys."""
-    to_review = _cancel_waiting(session, jobs).to_review
+    waiting = [(job.id, job.state) for job in jobs if StoredState(job.state).is_waiting]
+    to_review = history.cancel(session, waiting)
+    to_review |= history.cancel_children(session, _ids_in(jobs, StoredState.FAILED))
     if gone := [job.id for job in jobs if job.state != StoredState.RUNNING]:
         session.run(_sql.keep_successes, ids=_ids_in(jobs, StoredState.SUCCEEDED))
         session.run(_sql.forget_keys, ids=gone)

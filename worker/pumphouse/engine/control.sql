@@ -4,9 +4,6 @@ SELECT id, state, queue FROM {schema}.job {with lock} WHERE id {in :ids} ORDER B
 -- name: lock_ended
 SELECT id, state, queue FROM {schema}.history {with lock} WHERE id {in :ids} ORDER BY id {for lock}
 
--- name: request_cancel
-UPDATE {schema}.job SET cancel_requested = 1 {seek job} WHERE id {in :ids}
-
 -- name: give_up
 UPDATE {schema}.history SET state = {cancelled}, finished_at = :now
 {seek history} WHERE id {in :ids}
@@ -15,6 +12,10 @@ UPDATE {schema}.history SET state = {cancelled}, finished_at = :now
 SELECT id FROM {schema}.job {with seek}
 WHERE id {in :ids}
   AND ({unindexed state} = {scheduled} OR ({unindexed state} = {blocked} AND run_at > :now))
+  AND NOT ({is_suspended :now})
+
+-- name: unsuspend
+UPDATE {schema}.job SET suspended_by = NULL WHERE id = :id
 
 -- name: bring_forward
 UPDATE {schema}.job SET run_at = :now {seek job} WHERE id {in :ids} AND run_at > :now
@@ -24,7 +25,7 @@ UPDATE {schema}.job SET run_at = :now {seek job} WHERE id {in :ids} AND run_at >
 -- right now, and would then not mark it.
 INSERT INTO {schema}.job (
     id, run_at, created_at, precedence, state, watched, kind, args, traceparent, error, never_expires,
-    {options_kept_on_retry}
+    stepped, {options_kept_on_retry}
 )
 SELECT h.id, :now, created_at, precedence,
     CASE WHEN ordering_key IS NOT NULL OR concurrency_key IS NOT NULL
@@ -33,7 +34,8 @@ SELECT h.id, :now, created_at, precedence,
             ORDER BY d.child_id, d.outcome {limit 1}
         ) = 1
         THEN {blocked} ELSE {ready} END,
-    {watched.by_child}, kind, args, traceparent, error, 1, {options_kept_on_retry}
+    {watched.by_child}, kind, args, traceparent, error, 1, {has_steps h.id},
+    {options_kept_on_retry}
 FROM {schema}.history h {with seek} WHERE h.id {in :ids}
 
 -- name: restore_tags

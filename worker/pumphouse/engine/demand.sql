@@ -22,7 +22,8 @@ SELECT (
     WHERE state = {running} AND queue = :queue AND lease_until >= :now
 ), (
     SELECT run_at FROM {schema}.job {with committed}
-    WHERE state = {scheduled} AND queue = :queue AND run_at > :now ORDER BY run_at {limit 1}
+    WHERE state = {scheduled} AND queue = :queue AND run_at > :now AND run_at < {never}
+    ORDER BY run_at {limit 1}
 ), (SELECT next_permit FROM {schema}.queue WHERE name = :queue)
 
 -- name: running

@@ -1,6 +1,6 @@
 """A job in full: its attempts, its relatives, and why it is not running yet."""
 
-from pumphouse.engine import keys, queues, search, suspects, waiting
+from pumphouse.engine import keys, queues, search, step_details, suspects, waiting
 from pumphouse.engine.transaction import transaction
 from pumphouse.model import validation
 from pumphouse.model.holdups import Holdup, holdup, key_rate
@@ -44,7 +44,12 @@ def details(session: Session, job_id: int) -> JobDetails | None:
                 error=None,
             )
         )
-    found = _holdup(session, job) if job.state in ("blocked", "pending") else None
+    steps, awaited = step_details.records(session, job_id)
+    is_later = job.state is State.PENDING and job.run_at > validation.moment(session.now)
+    if is_suspended := is_later and bool(awaited):
+        found: Holdup | None = Holdup(Cause.NONE, step_details.sentence(job, awaited))
+    else:
+        found = _holdup(session, job) if job.state in ("blocked", "pending") else None
     return JobDetails(
         job=job,
         attempts=attempts,
@@ -52,6 +57,8 @@ def details(session: Session, job_id: int) -> JobDetails | None:
         children=session.column(_sql.children, id=job_id, count=_MOST_CHILDREN),
         waiting_for=found.reason if found else None,
         waiting_cause=found.cause if found else None,
+        steps=steps,
+        is_suspended=is_suspended,
     )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pumphouse.engine import dependencies, keys, reviews, ticks
+from pumphouse.engine import children, dependencies, keys, reviews, steps, ticks
 from pumphouse.model.failures import group_of
 from pumphouse.model.hints import Topic, hints_about
-from pumphouse.model.states import BY_CHILD, BY_WAITER, StoredState
+from pumphouse.model.states import BY_CHILD, BY_PARENT, BY_WAITER, StoredState
 from pumphouse.stores.base import Session
 from pumphouse.stores.sql_template import Statements
 
@@ -44,11 +44,32 @@ def end(session: Session, endings: Sequence[Ending]) -> set[str]:
     session.run(_sql.remove, ids=ids)
     awaited = [job_id for job_id, watched, *_ in related if watched & BY_WAITER]
     session.hint(*hints_about(Topic.ENDED, awaited))
-    freed = [(queue, ordering, concurrency) for _, _, queue, ordering, concurrency in related]
+    freed = [(queue, ordering, concurrency) for _, _, queue, ordering, concurrency, _ in related]
     if any(ordering for _, ordering, _ in freed):
         keys.give_up_turns(session, ids)
     parents = list(unsuccessful.union(i for i, watched, *_ in related if watched & BY_CHILD))
-    return reviews.add_keys(session, freed) | dependencies.notify_children(session, parents)
+    to_review = reviews.add_keys(session, freed) | dependencies.notify_children(session, parents)
+    if reporting := [job_id for job_id, watched, *_ in related if watched & BY_PARENT]:
+        children.report(session, reporting)
+    if stepped := {job_id for job_id, *_, has_steps in related if has_steps} & unsuccessful:
+        cancelled = [e.id for e in endings if e.state is StoredState.CANCELLED and e.id in stepped]
+        to_review |= cancel_children(session, cancelled)
+    return to_review
+
+
+def cancel(session: Session, jobs: Sequence[tuple[int, int]]) -> set[str]:
+    """Ask running jobs to stop, and end the others. Each is a locked live job's id and state."""
+    if running := [job_id for job_id, state in jobs if state == StoredState.RUNNING]:
+        session.run(_sql.request_cancel, ids=running)
+        session.hint(*hints_about(Topic.CANCEL, running))
+    waiting = [job_id for job_id, state in jobs if state != StoredState.RUNNING]
+    return end(session, [Ending(each, StoredState.CANCELLED) for each in waiting])
+
+
+def cancel_children(session: Session, parents: list[int]) -> set[str]:
+    """Cancel what these jobs have enqueued with `run_children`, and still wait for."""
+    ids = children.unfinished(session, parents)
+    return cancel(session, children.lock_live(session, ids)) if ids else set()
 
 
 def forget(session: Session, ids: list[int]) -> set[str]:
@@ -56,6 +77,7 @@ def forget(session: Session, ids: list[int]) -> set[str]:
     if session.run(_sql.lock_parents, ids=ids):
         session.run(_sql.forget_parents, ids=ids)
     ticks.keep_outcomes(session, ids)
+    steps.forget(session, ids)
     for statement in (_sql.forget_attempts, _sql.forget_actions, _sql.forget_tags, _sql.forget):
         session.run(statement, ids=ids)
     if session.store.hands_keys_on:

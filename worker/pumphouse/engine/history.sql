@@ -1,7 +1,7 @@
 -- name: related
-SELECT id, watched, queue, ordering_key, concurrency_key FROM {schema}.job {with seek}
+SELECT id, watched, queue, ordering_key, concurrency_key, stepped FROM {schema}.job {with seek}
 WHERE id {in :ids}
-  AND (watched > 0 OR COALESCE(ordering_key, concurrency_key) IS NOT NULL)
+  AND (watched > 0 OR stepped > 0 OR COALESCE(ordering_key, concurrency_key) IS NOT NULL)
 
 -- name: keep_history
 INSERT INTO {schema}.history (
@@ -16,6 +16,9 @@ SELECT id, run_at, created_at, CAST(:now AS bigint), claimed_at, CAST(:started_a
     CASE WHEN :state <> {succeeded} THEN COALESCE(:error, error) ELSE :error END, progress,
     CAST(:error_group AS bigint), {options}
 FROM {schema}.job WHERE id = :id
+
+-- name: request_cancel
+UPDATE {schema}.job SET cancel_requested = 1 {seek job} WHERE id {in :ids}
 
 -- name: remove
 DELETE FROM {schema}.job {seek job} WHERE id {in :ids}

@@ -15,6 +15,7 @@ from pumphouse.model.durations import MICROSECONDS, microseconds
 from pumphouse.model.jobs import WAKE_SOURCES, WakeSource
 from pumphouse.model.retries import DEFAULT_POLICY, Policy
 from pumphouse.model.tallies import Report
+from pumphouse.model.validation import MAX_ID
 from pumphouse.stores.base import Mode, Session
 from pumphouse.stores.sql_template import Statements
 from pumphouse.stores.steps import Row
@@ -61,6 +62,8 @@ def claim(
         expiry.cancel(session, expired)
     if job is None:
         return None
+    if job.extras.stepped and (early := job.run_at - session.now) > 0:  # Its waits age too.
+        session.run(_sql.move_steps, after_id=job.id - 1, last_id=job.id, length=early)
     its_queue, token = rows[0][0], secrets.randbits(62) + 1
     until, source = session.now + microseconds(3600), WAKE_SOURCES.index(WakeSource.TIMER)
     session.run(_sql.start, id=job.id, token=token, until=until, worker=worker, wake_source=source)
@@ -77,6 +80,7 @@ def coming_times(session: Session, after_id: int) -> list[int]:
 def move_back(session: Session, after_id: int, length: int) -> None:
     for statement in (_sql.move_jobs, _sql.move_history, _sql.move_attempts, _sql.move_permits):
         session.run(statement, after_id=after_id, length=length)
+    session.run(_sql.move_steps, after_id=after_id, last_id=MAX_ID, length=length)
 
 
 def _claimed(row: Row) -> Claimed:

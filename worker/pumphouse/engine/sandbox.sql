@@ -23,7 +23,7 @@ WHERE state = {awaiting_key_slot} AND id > :after_id
 SELECT queue, precedence, run_at, id, kind, args, attempt + 1, max_attempts, timeout, traceparent, 0,
     {extras}
 FROM {schema}.job
-WHERE state IN ({ready}, {scheduled}, {awaiting_key_slot}) AND id > :after_id
+WHERE state IN ({ready}, {scheduled}, {awaiting_key_slot}) AND id > :after_id AND run_at < {never}
     AND queue NOT IN (SELECT name FROM {schema}.queue WHERE paused = 1)
     {if :queue} AND queue = :queue
     {if :kind} AND kind = :kind
@@ -43,14 +43,15 @@ SET state = {running}, attempt = attempt + 1, token = :token, lease_until = :unt
 WHERE id = :id
 
 -- name: coming_times
-SELECT MIN(run_at) FROM {schema}.job WHERE run_at > :now AND id > :after_id
+SELECT MIN(run_at) FROM {schema}.job WHERE run_at > :now AND run_at < {never} AND id > :after_id
 UNION ALL
 SELECT MIN(expires_at) FROM {schema}.job WHERE {may_expire} AND expires_at > :now AND id > :after_id
 UNION ALL
 SELECT MIN(due_at) FROM {schema}.key_permit WHERE due_at > :now
 
 -- name: move_jobs
-UPDATE {schema}.job SET run_at = run_at - :length, created_at = created_at - :length,
+UPDATE {schema}.job SET run_at = CASE WHEN run_at = {never} THEN run_at ELSE run_at - :length END,
+    created_at = created_at - :length,
     claimed_at = claimed_at - :length, expires_at = expires_at - :length,
     handed_back_at = handed_back_at - :length
 WHERE id > :after_id
@@ -65,6 +66,11 @@ WHERE id > :after_id
 UPDATE {schema}.attempt SET run_at = run_at - :length, claimed_at = claimed_at - :length,
     started_at = started_at - :length, finished_at = finished_at - :length
 WHERE job_id > :after_id
+
+-- name: move_steps
+UPDATE {schema}.step SET started_at = started_at - :length, ended_at = ended_at - :length,
+    due_at = due_at - :length
+WHERE job_id > :after_id AND job_id <= :last_id
 
 -- name: move_permits
 -- A permit stays in the index of those that are due only while `due_at` is above zero.

@@ -71,6 +71,14 @@ def _record(row: Row, is_raw: bool = False) -> JobRecord:
     )
 
 
+def deleted(session: Session, job_id: int) -> JobRecord:
+    """Stands for a job of which nothing is left."""
+    error = "The job was deleted before its outcome could be passed on."
+    times = (session.now, session.now, None, None, session.now)
+    start = (job_id, "", "", State.CANCELLED, 0, None, None, error, None, 0, None, None)
+    return _record((*start, *times, *[None] * 17))
+
+
 @transaction(Mode.POINT_READ)
 def get(session: Session, job_id: int) -> JobRecord | None:
     """One job, read with statements that the database can prepare once."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from pumphouse.engine import expiry, history, reports, reviews, suspects
+from pumphouse.engine import expiry, history, reports, reviews, steps, suspects
 from pumphouse.engine.history import Ending
 from pumphouse.engine.transaction import pump_transaction
 from pumphouse.errors import LeaseLost
@@ -16,6 +16,7 @@ from pumphouse.model.claims import SUSPECT_AFTER
 from pumphouse.model.durations import MICROSECONDS, microseconds
 from pumphouse.model.retries import DEFAULT_POLICY, Policy
 from pumphouse.model.states import StoredState
+from pumphouse.model.step_records import NEVER
 from pumphouse.stores import caller_connection
 from pumphouse.stores.base import Mode, Session, Store
 from pumphouse.stores.sql_template import Statements
@@ -24,8 +25,10 @@ from pumphouse.stores.steps import Steps
 _sql = Statements(__file__)
 
 _ERROR = Verdict.ERROR  # This is the common case, and an enum lookup costs as much as a call.
-_PUT_OFF = (Verdict.SNOOZED, Verdict.HANDED_BACK)
+_PUT_OFF = (Verdict.SNOOZED, Verdict.SUSPENDED, Verdict.HANDED_BACK)
+_ENDLESS = (Verdict.SNOOZED.value, Verdict.SUSPENDED.value)
 _SPEND_NO_ATTEMPT = (*_PUT_OFF, Verdict.UNSERVED, Verdict.SPENT)
+_NO_WAIT = "The job asked to be suspended, but this run has no sleep or wait that is still open."
 
 
 class _Leased(Struct, gc=False):
@@ -79,6 +82,11 @@ def settle(
             continue
         if outcome.progress is not None:
             progress.append((job.id, outcome.progress))
+        wakes_at = None
+        if outcome.verdict is Verdict.SUSPENDED and not (
+            wakes_at := steps.wake_time(session, job.id, job.token)
+        ):
+            outcome.verdict, outcome.error = _ERROR, _NO_WAIT
         verdict = Verdict.SUCCEEDED if job.committed else outcome.verdict
         recorded[job.id, job.token] = Recorded(job.queue, job.kind, verdict)
         if outcome.has_expired:
@@ -107,12 +115,15 @@ def settle(
             error = _why_result_is_lost(job, outcome) if job.committed else outcome.error
             endings.append(Ending(job.id, state, started_at, outcome.cause, result, error))
             continue
-        wait = _wait(job, outcome, policy, session.now)
-        due[job.queue] = min(wait, due.get(job.queue, wait))
+        wait = _wait(job, outcome, policy, session.now, wakes_at)
+        if wakes_at != NEVER:
+            due[job.queue] = min(wait, due.get(job.queue, wait))
         if job.concurrency_key:
             freed.append((job.queue, None, job.concurrency_key))
         run_at, handed_back_at = session.now + (delay := microseconds(wait)), None
-        if not wait and verdict is Verdict.HANDED_BACK:
+        if wakes_at:
+            run_at, delay = wakes_at, wakes_at - session.now
+        elif not wait and verdict is Verdict.HANDED_BACK:
             # The job keeps its place in the queue. If it has run, a new wait begins now.
             run_at = max(job.run_at, fronts[job.id]) if started_at else job.run_at
             handed_back_at = session.now if started_at and run_at < session.now else None
@@ -123,7 +134,8 @@ def settle(
                 "id": job.id,
                 "run_at": run_at,
                 "handed_back_at": handed_back_at,
-                "delay": delay or 1,
+                "delay": None if wakes_at == NEVER else delay or 1,
+                "suspended_by": wakes_at and job.token,
                 "attempt": job.attempt - (not spends_attempt),
                 "leases_lost": None if verdict is _ERROR else _leases_lost(job, verdict, policies),
                 "unserved": int(verdict is Verdict.UNSERVED),
@@ -133,7 +145,7 @@ def settle(
         )
     store_progress(session, progress)
     session.run_many(_sql.keep_attempt, attempts)
-    snoozed = [{"id": each["id"]} for each in attempts if each["outcome"] == "snoozed"]
+    snoozed = [{"id": each["id"]} for each in attempts if each["outcome"] in _ENDLESS]
     session.run_many(_sql.forget_old_snoozes, snoozed)
     session.run_many(_sql.put_back, put_back)
     to_review = history.end(session, endings) | reviews.add_keys(session, freed)
@@ -256,7 +268,9 @@ def _why_result_is_lost(job: _Leased, outcome: Outcome) -> str | None:
     ).strip()
 
 
-def _wait(job: _Leased, outcome: Outcome, policy: Policy, now: int) -> float:
+def _wait(job: _Leased, outcome: Outcome, policy: Policy, now: int, wakes_at: int | None) -> float:
+    if wakes_at:
+        return (wakes_at - now) / MICROSECONDS
     match outcome.verdict:
         case Verdict.SNOOZED | Verdict.HANDED_BACK:
             return outcome.delay
@@ -289,8 +303,8 @@ def record_success_on(
 async def record_success_on_async(
     store: Store, connection: object, job_id: int, token: int, result: str | None
 ) -> None:
-    steps = _success_steps(store, job_id, token, result)
-    await caller_connection.run_on_async(store, connection, steps)
+    success = _success_steps(store, job_id, token, result)
+    await caller_connection.run_on_async(store, connection, success)
 
 
 def _success_steps(store: Store, job_id: int, token: int, result: str | None) -> Steps[None]:

@@ -25,11 +25,12 @@ SELECT id, run_at, claimed_at, CAST(:started_at AS bigint), CAST(:now AS bigint)
 FROM {schema}.job WHERE id = :id
 
 -- name: forget_old_snoozes
--- A job may snooze without end, so only its latest snoozes are kept.
+-- A job may snooze or be suspended without end, so only the latest such runs are kept.
 DELETE FROM {schema}.attempt {seek attempt}
-WHERE job_id = :id AND outcome = 'snoozed' AND {unindexed id} < (
+WHERE job_id = :id AND outcome IN ('snoozed', 'suspended') AND {unindexed id} < (
     SELECT MIN(id) FROM (
-        SELECT id FROM {schema}.attempt {with seek} WHERE job_id = :id AND outcome = 'snoozed'
+        SELECT id FROM {schema}.attempt {with seek}
+        WHERE job_id = :id AND outcome IN ('snoozed', 'suspended')
         ORDER BY {unindexed id} DESC {limit 100}
     ) kept
 )
@@ -48,7 +49,8 @@ FROM {schema}.job j {with dirty_seek} WHERE j.id {in :ids}
 -- is ready or must wait for a slot of its concurrency key.
 UPDATE {schema}.job
 SET state = {scheduled}, token = NULL, lease_until = NULL, run_at = :run_at, attempt = :attempt,
-    leases_lost = CAST(:leases_lost AS smallint), unserved = :unserved, delay = :delay,
+    leases_lost = CAST(:leases_lost AS smallint), unserved = :unserved,
+    delay = CAST(:delay AS bigint), suspended_by = CAST(:suspended_by AS bigint),
     handed_back_at = CAST(:handed_back_at AS bigint),
     never_expires = COALESCE(CAST(:never_expires AS smallint), never_expires),
     error = COALESCE(:error, error)
@@ -59,7 +61,7 @@ SET state = {scheduled}, token = NULL, lease_until = NULL, run_at = :run_at, att
 UPDATE {schema}.job
 SET attempt = attempt - 1, error = (
     SELECT a.error FROM {schema}.attempt a
-    WHERE a.job_id = :id AND a.outcome NOT IN ('snoozed', 'handed_back')
+    WHERE a.job_id = :id AND a.outcome NOT IN ('snoozed', 'suspended', 'handed_back')
     ORDER BY {unindexed a.id} DESC {limit 1}
 )
 WHERE id = :id

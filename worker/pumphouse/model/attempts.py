@@ -24,7 +24,8 @@ class Verdict(Enum):
     TIMEOUT = "timeout"
     LOST = "lost"  # Its lease ran out.
     CANCELLED = "cancelled"
-    # These three spend no attempt.
+    # These four spend no attempt.
+    SUSPENDED = "suspended"  # It sleeps, or waits for a signal or its children.
     SNOOZED = "snoozed"
     HANDED_BACK = "handed_back"
     UNSERVED = "unserved"
@@ -111,6 +112,8 @@ class Run(Struct, eq=False):
     grace: float = 0  # Its child process has this many seconds to stop when told to.
     kill_at: float = math.inf  # This is when that time is up.
     awaits_batch: bool = False  # It was told to stop, but other jobs still need its batch.
+    is_batched: bool = False  # Its handler takes a batch of jobs.
+    journal: Any = None  # This is set by its first step or wait.
 
     def was_stopped(self, error: BaseException | None) -> bool:
         """Whether the handler ended because it was interrupted. Only the run's own task may ask.

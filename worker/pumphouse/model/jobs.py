@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from pumphouse.errors import JobNotFound, PumphouseError
 from pumphouse.model.durations import Duration
+from pumphouse.model.step_records import StepRecord
 
 DEFAULT_QUEUE = "default"
 
@@ -205,10 +206,11 @@ class JobRecord(Struct, frozen=True, kw_only=True):
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
-    """One run of a job. One that was snoozed or handed back has the same number as the next."""
+    """One run of a job. One that spent no attempt has the same number as the next."""
 
     number: int
-    outcome: str  # running, succeeded, error, timeout, lost, cancelled, snoozed or handed_back
+    # running, succeeded, error, timeout, lost, cancelled, snoozed, suspended or handed_back
+    outcome: str
     worker: str | None
     due_at: datetime
     claimed_at: datetime
@@ -228,6 +230,8 @@ class JobDetails(Struct, frozen=True, kw_only=True):
     children: list[int]  # Only the first thousand are listed.
     waiting_for: str | None  # This sentence says why the job is not running yet.
     waiting_cause: Cause | None  # This is `none` if the job is not yet due, or is about to start.
+    steps: list[StepRecord] = []
+    is_suspended: bool = False  # It sleeps, or waits for a signal or its children.
 
 
 def not_found(job_id: int) -> JobNotFound:

@@ -32,6 +32,7 @@ class StoredState(IntEnum):
 BY_WAITER: Final = 1
 BY_CHILD: Final = 2
 BY_KEY: Final = 4  # A job that sorts before this one waits for its slot. See engine/keys.py.
+BY_PARENT: Final = 8  # A job waits for this one in `run_children`.
 
 # `dependency.outcome` is one of these until the parent ends, and then the parent's final state.
 DEPENDENCY_NEW: Final = 0  # The parent has not yet been marked as watched by a child.

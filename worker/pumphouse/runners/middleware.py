@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
-from pumphouse.errors import ConfigurationError
+from pumphouse.errors import ConfigurationError, Suspended
 from pumphouse.job import Job, JobTimeout
 from pumphouse.runners.failures import encoded_result, stop_error
 from pumphouse.telemetry.current_job import RUN
@@ -52,6 +52,8 @@ def wrap_handler(
 def _check(result: Any) -> Any:
     if (run := RUN.get()) and run.interrupted and run.was_stopped(None):
         raise stop_error(run)
+    if run and run.journal and run.journal.is_suspended:
+        raise Suspended
     if result is not None:
         encoded_result(result)
     return result

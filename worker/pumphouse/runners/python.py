@@ -11,8 +11,9 @@ from typing import Any, Protocol
 import msgspec
 
 from pumphouse.app import App, Handler
-from pumphouse.errors import ConfigurationError
-from pumphouse.job import UNREAD, HostedJob, Job, WorkerContext
+from pumphouse.client.journal import Awaiting
+from pumphouse.errors import ConfigurationError, StepError
+from pumphouse.job import UNREAD, HostedJob, Job, Waiting, WorkerContext
 from pumphouse.model.attempts import Run
 from pumphouse.model.declarations import Declarations
 from pumphouse.model.durations import MICROSECONDS
@@ -115,7 +116,9 @@ class PythonRunner:
             stack.push_async_callback(client.close)
             stack.enter_context(app.using(client))
             resources = await self._enter_lifespan()
-            self._context = WorkerContext(host.progress_changed, client, resources)
+            self._context = WorkerContext(
+                host.progress_changed, client, resources, Awaiting(client.store)
+            )
             stack.enter_context(containment.containing_exits(loop))
             stack.enter_context(executors.tracking_calls(loop, app.call_on_shared_thread))
             if self._make_sentinel:
@@ -142,6 +145,7 @@ class PythonRunner:
         job, call = self._job_of(run, prepared), prepared.call
         timeout = claimed.timeout / MICROSECONDS if claimed.timeout else prepared.timeout
         if batcher := prepared.batcher:
+            run.is_batched = True
             batcher.on_the_way.add(run)
         elif timeout and self._sentinel:
             run.watch = self._sentinel.watch(run, timeout)
@@ -151,13 +155,20 @@ class PythonRunner:
         try:
             if (result := await (run.watch.steps(call(job)) if run.watch else call(job))) is None:
                 return None
+        except StepError as error:
+            raise failure("A step was refused", f": {error}") from None
         finally:
+            if run.journal:
+                await run.journal.close()
             if batcher:
                 batcher.on_the_way.discard(run)
             if run.interrupted:
                 await containment.wait_for_abandoned_calls(run)
             if run.watch:
                 run.watch.end()
+            # However the handler has treated its suspension, the wait is not over.
+            if run.journal and run.journal.is_suspended and not run.is_orphaned:
+                raise Waiting from None
         return encoded_result(result)
 
     def needs_no_loop(self, kind: str) -> bool:

@@ -16,6 +16,7 @@ from pumphouse.errors import PumphouseError, SchemaMismatch, StoreBusy, StoreErr
 from pumphouse.model.findings import HealthChecks
 from pumphouse.model.hints import Hint, HintReach, Topic
 from pumphouse.model.inserts import InsertSet
+from pumphouse.model.step_records import NewStep
 from pumphouse.stores.claim_channel import ClaimChannel
 from pumphouse.stores.dialect import Dialect
 from pumphouse.stores.location import DEFAULT_SCHEMA, Location
@@ -136,6 +137,7 @@ class Store(ABC):
     reads_in_transaction: ClassVar[bool] = False
     # Whether `ClaimChannel.complete` also takes keyed jobs and parents, and releases what follows.
     hands_keys_on = False
+    records_steps = False  # Whether it has `record_steps`, which is quicker than the engine's SQL.
     # Whether a transaction that writes keeps every other writer out of the whole database.
     has_one_writer = False
     # Whether it has `build_indexes`, which holds up no other transaction.
@@ -236,6 +238,19 @@ class Store(ABC):
 
     @abstractmethod
     def claim_channel(self) -> ClaimChannel: ...
+
+    def record_steps(self, steps: Sequence[NewStep]) -> list[int]:
+        """See `record_many` in engine/steps.py."""
+        raise NotImplementedError
+
+    async def record_steps_async(self, steps: Sequence[NewStep]) -> list[int]:
+        raise NotImplementedError
+
+    def signal_steps(self, job_id: int, name: str, value: str) -> Steps[bool | None]:
+        """Store a signal and resume its job. Says if it was stored, or None for an unknown job."""
+        values = {"id": job_id, "name": name, "value": value}
+        [(is_first,)] = yield self.dialect.bind(self._own_sql.signal, values)
+        return None if is_first is None else bool(is_first)
 
     # The caller's own connection
 

@@ -58,6 +58,9 @@ class FrameworkStore(Store):
     def enqueue_steps(self, insert_set: InsertSet) -> Steps[list[int]]:
         return self._own.enqueue_steps(insert_set)
 
+    def signal_steps(self, job_id: int, name: str, value: str) -> Steps[bool | None]:
+        return self._own.signal_steps(job_id, name, value)
+
     def claim_channel(self) -> ClaimChannel:
         return self._own.claim_channel()
 

@@ -18,6 +18,7 @@ from pumphouse.model import (
 )
 from pumphouse.model.options import BY_NAME, OPTIONS, Option
 from pumphouse.model.states import StoredState
+from pumphouse.model.step_records import NEVER, StepKind
 from pumphouse.stores.sql_template import read_statements
 
 Macro = str | int | float | Callable[[str], str]
@@ -68,6 +69,12 @@ COMMON_MACROS: dict[str, Macro] = {
     "watched.by_waiter": states.BY_WAITER,
     "watched.by_child": states.BY_CHILD,
     "watched.by_key": states.BY_KEY,
+    "watched.by_parent": states.BY_PARENT,
+    **{f"step.{kind.name.lower()}": kind.value for kind in StepKind},
+    "never": NEVER,
+    "has_steps": "(SELECT 1 FROM {schema}.step s WHERE s.job_id = %s"
+    " ORDER BY s.job_id, s.kind {limit 1})",
+    "is_suspended": "suspended_by IS NOT NULL AND state + 0 = {scheduled} AND run_at + 0 > %s",
     "dependency.new": states.DEPENDENCY_NEW,
     "dependency.watching": states.DEPENDENCY_WATCHING,
     "recursive": "RECURSIVE",
@@ -119,6 +126,7 @@ COMMON_MACROS: dict[str, Macro] = {
     "listed_reviews": "queue = :queue AND id {in :ids}",
     # A database that needs a hint or a lock clause for one of these defines it in its own dialect.
     **dict.fromkeys(("with lock", "with skip", "for lock", "for skip", "for touch"), ""),
+    **dict.fromkeys(("for share", "unless_present"), ""),
     **dict.fromkeys(("with committed", "with dirty_read"), ""),
     **dict.fromkeys(("with seek", "with dirty_seek", "seek"), ""),
 }

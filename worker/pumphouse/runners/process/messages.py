@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from pumphouse.job import Ended, Snooze
+from pumphouse.job import Ended, Snooze, Waiting
 from pumphouse.model.attempts import Lease, Outcome, Run, Verdict
 from pumphouse.model.claims import Claimed
 from pumphouse.model.jobs import WakeSource
@@ -103,6 +103,8 @@ class Raised(NamedTuple):
         """A stand-in whose class has the original's name, which spans and metrics report."""
         if self.verdict is Verdict.SNOOZED:
             return Snooze(self.delay)
+        if self.verdict is Verdict.SUSPENDED:
+            return Waiting()
         error = namesake(Ended, *self.class_name)(self.stored_text)
         error.verdict, error.delay, error.loggable = self.verdict, self.delay, self.logged_text
         return error

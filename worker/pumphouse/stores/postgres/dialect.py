@@ -129,6 +129,9 @@ _MACROS: dict[str, macros.Macro] = {
         ) tags_of_job
     )""",
     "for lock": "FOR NO KEY UPDATE",
+    "for share": "FOR KEY SHARE",
+    "unless_present": "ON CONFLICT DO NOTHING",
+    "clock": "{schema}.clock()",
     "for skip": "FOR UPDATE SKIP LOCKED",
     "for touch": "FOR NO KEY UPDATE SKIP LOCKED",
     # The rest are for this store's own files.

@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 from psycopg.pq.abc import PGresult
 
 from pumphouse.errors import ConfigurationError, PumphouseError
 from pumphouse.model.findings import HealthChecks
 from pumphouse.model.hints import HintReach
 from pumphouse.model.inserts import InsertSet
+from pumphouse.model.step_records import NewStep
 from pumphouse.stores.base import Deadlock, Mode, ScriptFraming, Session, Store
 from pumphouse.stores.claim_channel import ClaimChannel
 from pumphouse.stores.dialect import with_marks
@@ -21,7 +23,7 @@ from pumphouse.stores.pool import Pool
 from pumphouse.stores.postgres import DATABASE, caller_drivers, conninfo, enqueue, listener
 from pumphouse.stores.postgres import indexes as online
 from pumphouse.stores.postgres.claim import PostgresClaimChannel
-from pumphouse.stores.postgres.connection import PgConnection, Values
+from pumphouse.stores.postgres.connection import PgConnection, Values, integer_array, text_array
 from pumphouse.stores.postgres.dialect import dialect_for
 from pumphouse.stores.postgres.session import CallerSession, OwnSession
 from pumphouse.stores.sql_template import Statement, Statements
@@ -33,7 +35,7 @@ T = TypeVar("T")
 _sql = Statements(__file__)
 
 _IS_WINDOWS = sys.platform == "win32"  # Its usual event loop cannot watch a socket.
-_ENQUEUE_TIMEOUT = 120.0  # An enqueue may have to wait for another transaction's key.
+_CALL_TIMEOUT = 120.0  # An enqueue may have to wait for another transaction's key.
 
 
 class PostgresStore(Store):
@@ -41,6 +43,7 @@ class PostgresStore(Store):
     hint_reach = HintReach.EVERYWHERE
     script_framing = ScriptFraming(("BEGIN",), ";\n")
     hands_keys_on = True
+    records_steps = True
     builds_indexes_online = True
     public_schema = "public"
     reads_in_transaction = True
@@ -54,6 +57,7 @@ class PostgresStore(Store):
         self._pool = Pool(self._connect, max_connections)
         self._add_job = self._hot(_sql.add_job.text)
         self._add_jobs = self._hot(_sql.add_jobs.text)
+        self._record_steps = self._hot(_sql.record_steps.text)
 
     def _hot(self, text: str) -> bytes:
         return with_marks(self.dialect.expand(text), "numeric_dollar").encode()
@@ -156,33 +160,56 @@ class PostgresStore(Store):
         answer = result.get_value(0, 0) or b""
         return [int.from_bytes(answer)] if sql is self._add_job else enqueue.ids_in(answer)
 
-    def enqueue(self, insert_set: InsertSet) -> list[int]:
+    def _call(self, sql: bytes, values: Values) -> PGresult:
+        """Run one prepared statement as a transaction of its own."""
         self.verify()
-        sql, values = self._enqueue_call(insert_set)
         connection = self._pool.take()
         try:
-            return self._ids_in(connection.call(sql, values, _ENQUEUE_TIMEOUT, hot=True), sql)
-        except Deadlock:
-            pass
+            return connection.call(sql, values, _CALL_TIMEOUT, hot=True)
         finally:
             self._put_back(connection)
-        return super().enqueue(insert_set)
 
-    async def enqueue_async(self, insert_set: InsertSet) -> list[int]:
+    async def _call_async(self, sql: bytes, values: Values) -> PGresult:
         if _IS_WINDOWS:
-            return await self.threads.run(self.enqueue, insert_set)
+            return await self.threads.run(self._call, sql, values)
         if not self.verified:
             await self.threads.run(self.verify)
-        sql, values = self._enqueue_call(insert_set)
         connection = await self._pool.take_async()
         try:
-            return self._ids_in(await connection.call_async(sql, values, _ENQUEUE_TIMEOUT), sql)
-        except Deadlock:
-            pass
+            return await connection.call_async(sql, values, _CALL_TIMEOUT)
         finally:
             connection.detach()
             self._put_back(connection)
-        return await self.threads.run(super().enqueue, insert_set)
+
+    def enqueue(self, insert_set: InsertSet) -> list[int]:
+        sql, values = self._enqueue_call(insert_set)
+        try:
+            return self._ids_in(self._call(sql, values), sql)
+        except Deadlock:
+            return super().enqueue(insert_set)
+
+    async def enqueue_async(self, insert_set: InsertSet) -> list[int]:
+        sql, values = self._enqueue_call(insert_set)
+        try:
+            return self._ids_in(await self._call_async(sql, values), sql)
+        except Deadlock:
+            return await self.threads.run(super().enqueue, insert_set)
+
+    def record_steps(self, steps: Sequence[NewStep]) -> list[int]:
+        return _positions(self._call(self._record_steps, _step_values(steps)))
+
+    async def record_steps_async(self, steps: Sequence[NewStep]) -> list[int]:
+        return _positions(await self._call_async(self._record_steps, _step_values(steps)))
+
+
+def _step_values(steps: Sequence[NewStep]) -> Values:
+    ids, tokens, names, results, durations = zip(*steps, strict=True)
+    texts = (text_array([each.encode() for each in column]) for column in (names, results))
+    return integer_array(ids), integer_array(tokens), *texts, integer_array(durations)
+
+
+def _positions(result: PGresult) -> list[int]:
+    return msgspec.json.decode(text, type=list[int]) if (text := result.get_value(0, 0)) else []
 
 
 open_store = PostgresStore

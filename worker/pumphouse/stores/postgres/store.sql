@@ -36,3 +36,9 @@ WHERE oid = '{schema}.history'::regclass AND pg_has_role(relowner, 'USAGE') AND 
     SELECT count(*) FROM pg_catalog.pg_index JOIN pg_catalog.pg_class i ON i.oid = indexrelid
     WHERE i.relnamespace = history.relnamespace AND i.relname {among :names} AND indisvalid
 )
+
+-- name: record_steps
+SELECT {schema}.record_steps(?, ?, ?, ?, ?)
+
+-- name: signal
+SELECT {schema}.add_signal(CAST(:id AS bigint), CAST(:name AS text), CAST(:value AS text))

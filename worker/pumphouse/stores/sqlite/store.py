@@ -48,6 +48,9 @@ _MACROS = {
     "limit": "LIMIT %s",
     "bytes": "length(CAST(%s AS blob))",
     "lower": "%s",  # LIKE ignores case already.
+    "clock": ":now",
+    # This is for triggers, which take no parameters. It counts whole milliseconds.
+    "coarse_clock": "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer) * 1000)",
     "create_index": "CREATE INDEX {schema}.%s",
     "tags_of": "(SELECT NULLIF(json_group_object(t.name, t.value), '{}') FROM {schema}.tag t"
     " WHERE t.job_id = %s)",
@@ -201,6 +204,14 @@ class SqliteStore(Store):
                     f"The connection has no Pumphouse tables: is it open on {self.path}?"
                 ) from error
             raise
+
+    def signal_steps(self, job_id: int, name: str, value: str) -> Steps[bool | None]:
+        values = {"id": job_id, "name": name, "value": value}
+        yield self.dialect.bind(_sql.take_write_lock, values)
+        if not (before := (yield self.dialect.bind(_sql.before_signal, values))):
+            return None
+        yield self.dialect.bind(_sql.signal, values)
+        return (yield self.dialect.bind(_sql.after_signal, values)) != before
 
     def take_job_id(self, session: Session) -> int:
         return take_id(session)

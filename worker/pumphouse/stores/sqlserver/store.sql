@@ -29,3 +29,8 @@ DECLARE @id bigint; EXEC {schema}.next_job_id @id OUTPUT; SELECT @id;
 
 -- name: is_shared_schema
 SELECT TOP 1 1 FROM sys.objects WHERE schema_id = SCHEMA_ID('{name}')
+
+-- name: signal
+DECLARE @id bigint = :id, @name nvarchar(510) = :name, @value nvarchar(max) = :value, @is_first bit;
+EXEC {schema}.add_signal @id, @name, @value, @is_first OUTPUT;
+SELECT @is_first

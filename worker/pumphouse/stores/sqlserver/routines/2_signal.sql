@@ -1,0 +1,52 @@
+-- name: add_signal
+-- Sets @is_first to whether the signal was stored, or to NULL if there is no such job.
+{create} PROCEDURE {schema}.add_signal
+    @job_id bigint, @name nvarchar(510), @value nvarchar(max), @is_first bit = NULL OUTPUT
+AS
+BEGIN
+    {session_settings}
+    SET XACT_ABORT ON;
+    DECLARE @now bigint, @is_live bit = 0, @ended_at bigint, @waiter bigint, @has_row bit = 0;
+    SET @is_first = NULL;
+    BEGIN TRANSACTION;
+    SELECT @is_live = 1 FROM {schema}.job {with lock} WHERE id = @job_id;
+    SELECT @has_row = 1, @ended_at = ended_at, @waiter = token FROM {schema}.step
+    WHERE job_id = @job_id AND kind = {step.signal} AND name = @name AND number = 0;
+    SET @now = {clock};
+    IF @is_live = 0
+        SELECT @is_first = 0 FROM {schema}.history {with dirty_seek} WHERE id = @job_id;
+    ELSE IF @ended_at IS NOT NULL
+        SET @is_first = 0;
+    ELSE
+    BEGIN
+        SET @is_first = 1;
+        IF @has_row = 0
+            INSERT INTO {schema}.step (job_id, kind, name, number, size)
+            VALUES (@job_id, {step.signal}, @name, 0, 0);
+        UPDATE {schema}.step SET ended_at = @now, size = LEN(@value), result = @value
+        WHERE job_id = @job_id AND kind = {step.signal} AND name = @name AND number = 0;
+        UPDATE {schema}.job SET run_at = @now, delay = 1
+        WHERE id = @job_id AND {is_suspended @now} AND suspended_by = @waiter;
+    END;
+    COMMIT;
+END;
+
+-- name: signal
+-- The public twin of `client.signal`.
+{create} PROCEDURE {schema}.signal
+    @job_id bigint, @name nvarchar(max), @value nvarchar(max) = NULL, @is_first bit = NULL OUTPUT
+AS
+BEGIN
+    {session_settings}
+    SELECT @name = ISNULL(@name, N''), @value = ISNULL(@value, N'null');
+    EXEC {schema}.check_name @name, N'name', {max.key};
+    EXEC {schema}.check_args @value, N'a signal''s values';
+    EXEC {schema}.add_signal @job_id, @name, @value, @is_first OUTPUT;
+    IF @is_first IS NULL
+    BEGIN
+        DECLARE @message nvarchar(300) = CONCAT(
+            N'There is no job ', @job_id, N': it never existed, or has been pruned.'
+        );
+        THROW 50000, @message, 1;
+    END;
+END;
