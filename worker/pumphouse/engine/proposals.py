@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from typing import TypeVar
 
 from pumphouse.engine import control, family
 from pumphouse.errors import InvalidInput
@@ -10,6 +11,8 @@ from pumphouse.model.actions import APPLIES_TO, MOST_JOBS, Effects, Sample, Targ
 from pumphouse.model.family import Link, Member
 from pumphouse.model.jobs import Action, State
 from pumphouse.stores.base import Store
+
+T = TypeVar("T")
 
 _BATCH = 5_000
 _UNFINISHED = (State.BLOCKED, State.PENDING, State.RUNNING)
@@ -56,12 +59,13 @@ class Proposal:
         for batch in self._batches(ids):
             yield from family.members(self._store, batch).values()
 
-    def _linked(self, links: list[Link]) -> list[tuple[Member, Member]]:
-        near = {job.id: job for job in self._members({each for link in links for each in link})}
-        return [(near[each.parent], near[each.child]) for each in links]
+    def _linked(self, links: Iterable[Link]) -> Iterator[tuple[Member, Member]]:
+        for batch in self._batches(links):
+            near = family.members(self._store, list({each for link in batch for each in link}))
+            yield from ((near[each.parent], near[each.child]) for each in batch)
 
-    def _batches(self, ids: Iterable[int]) -> Iterator[list[int]]:
-        listed = list(ids)
+    def _batches(self, items: Iterable[T]) -> Iterator[list[T]]:
+        listed = list(items)
         for start in range(0, len(listed), _BATCH):
             self._progress(self.effects.jobs.count)
             yield listed[start : start + _BATCH]
@@ -98,7 +102,7 @@ class Proposal:
         while parents and len(ending) < 2 * MOST_JOBS:
             links = [e for ids in self._batches(parents) for e in family.children(self._store, ids)]
             parents = []
-            for parent, child in self._linked([e for e in links if e.child not in ending]):
+            for parent, child in self._linked(e for e in links if e.child not in ending):
                 if child.state not in _UNFINISHED or child.id in ending:
                     continue
                 if parent.state is State.SUCCEEDED or child.after_any_outcome:
