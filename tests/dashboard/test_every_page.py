@@ -11,7 +11,7 @@ import pytest
 from pumphouse import NewJob
 from pumphouse.dashboard.messages import Request, User
 from pumphouse.dashboard.site import Site
-from pumphouse.engine import workers
+from pumphouse.engine import paging, workers
 from pumphouse.model.attempts import Verdict
 from tests.support import toolchain
 from tests.support.store_access import sql
@@ -130,6 +130,21 @@ def test_hidden_payloads_show_on_no_page_and_answer_no_search(site, addresses, m
         assert "No job matches" in get(site, address, user).body.decode()
     assert "ValueError" in texts["/failures"]
     assert post(site, "/jobs/1/copy", user, args="{}", queue="q", priority="0").status == 403
+
+
+def test_the_sections_of_a_search_share_one_bound(scene, site, monkeypatch):
+    monkeypatch.setattr(paging, "EFFORT", 100)
+    scene.client.enqueue_many([NewJob("mail.a"), NewJob("mail.b"), *[NewJob("other")] * 78])
+    text = get(site, "/search?q=mail").body.decode()
+    for kind in ("mail.a", "mail.b"):
+        assert f'"/jobs?kind={kind}&amp;before_id=31">Search further back' in text
+
+
+def test_queues_are_listed_a_page_at_a_time(scene, site):
+    scene.client.enqueue_many(NewJob("mail", queue=f"q{n}") for n in range(10, 62))
+    first, second = (get(site, each).body.decode() for each in ("/queues", "/queues?after=q59"))
+    assert "after=q59" in first and "q60" not in first
+    assert set(re.findall(r"name=(q\d+)", second)) == {"q60", "q61"} and "after=" not in second
 
 
 def test_bad_input_is_never_a_server_error(scene, site):

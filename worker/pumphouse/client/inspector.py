@@ -121,9 +121,12 @@ class Inspector:
         """The ids of matching jobs, newest first."""
         return search.find(self.store, checked_filter(where), limit)
 
-    def page(self, where: JobFilter, limit: int) -> Page:
-        """Matching jobs, newest first. The search is bounded, and says how far it got."""
-        return paging.page(self.store, checked_filter(where), limit)
+    def page(self, where: JobFilter, limit: int, sharers: int = 1) -> Page:
+        """Matching jobs, newest first. The search is bounded, and says how far it got.
+
+        The bound is divided among the `sharers`, which are the searches of one response.
+        """
+        return paging.page(self.store, checked_filter(where), limit, sharers)
 
     def count(self, where: JobFilter, limit: int = 1_000) -> Count:
         """Count up to `limit` matching jobs, within the bounds of a page."""

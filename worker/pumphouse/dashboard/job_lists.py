@@ -77,8 +77,8 @@ def search(console: Console, request: Request) -> Values:
     inspector, found = console.inspector, []
     if not (text := request.given.get("q", "").strip()):
         raise InvalidInput("Give an id, a key, a tag, part of a kind, or text to search for.")
-    for meaning in inspector.lookup(text):
-        page = inspector.page(meaning.where, _JOBS_A_MEANING)
+    for meaning in (meanings := inspector.lookup(text)):
+        page = inspector.page(meaning.where, _JOBS_A_MEANING, len(meanings))
         if meaning.label == "id":
             # A bare number may just as well be an order's, so only # goes straight to the job.
             if text.startswith("#") and page.jobs:

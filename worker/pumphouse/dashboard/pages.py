@@ -55,8 +55,9 @@ def _queues(console: Console, names: list[str]) -> Values:
 
 
 def queue_list(console: Console, request: Request) -> Values:
-    after = request.given.get("after", "")
-    names = [name for name in console.inspector.queue_names() if name > after]
+    if after := request.given.get("after", ""):
+        validation.name(after, "after")
+    names = console.inspector.queue_names(after, PAGE + 1)
     return _queues(console, names[:PAGE]) | {"next_after": names[PAGE:] and names[PAGE - 1]}
 
 

@@ -11,9 +11,9 @@ EFFORT = 50_000  # A page may walk this many live jobs, and as many ended ones.
 
 
 @transaction(Mode.READ, timeout=10)
-def page(session: Session, where: JobFilter, count: int) -> Page:
+def page(session: Session, where: JobFilter, count: int, sharers: int = 1) -> Page:
     """Matching jobs, newest first, as far as a bounded search gets."""
-    ids, floor = filtering.newest(session, where, count + 1, EFFORT)
+    ids, floor = filtering.newest(session, where, count + 1, EFFORT // sharers)
     jobs = list(search.get_many.within(session, ids[:count], with_payloads=False).values())
     if len(ids) > count:
         return Page(jobs, ids[count - 1], None)
