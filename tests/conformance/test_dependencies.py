@@ -223,7 +223,7 @@ async def test_child_that_arrives_while_its_failed_parent_is_being_cancelled_is_
     pump.fail(parent)
 
     with client.store.session(Mode.WRITE) as session:
-        control.change.within(session, Action.CANCEL, [parent], None)
+        control._change.within(session, Action.CANCEL, [parent], None)
         child = await client.enqueue("child", depends_on=[parent])
         assert unblock.review_batch(client.store, "default").is_held_up
     pump.review("default")

@@ -295,7 +295,7 @@ async def test_open_transaction_holds_up_only_the_jobs_that_it_touched(
     touched = [held_parent, *[await client.enqueue("echo", **each) for each in options]]
     connection = connect()
     with client.store.session_on(executor_on(client.store, connection), Mode.WRITE) as session:
-        control.change.within(session, action, touched, None)
+        control._change.within(session, action, touched, None)
     options[0] = {"ordering_key": "free"}
     free = [await client.enqueue("echo", **each) for each in options]
     behind = [
@@ -373,7 +373,7 @@ async def test_retried_job_goes_next_even_before_its_review(client, pump):
     for _ in range(2):
         await pump.complete(*await pump.claim())
     [holder] = await pump.claim()
-    control.change(client.store, Action.RETRY, ids[:1], None)
+    control._change(client.store, Action.RETRY, ids[:1], None)
 
     assert await pump.channel.complete([pump.outcome(holder)], []) == []
 
@@ -422,7 +422,7 @@ async def test_children_that_are_being_deleted_keep_no_batch_busy(client, pump, 
     assert await pump.claim() == [parent]
     connection = connect()
     with client.store.session_on(executor_on(client.store, connection), Mode.WRITE) as session:
-        control.change.within(session, Action.DELETE, children[:8], None)
+        control._change.within(session, Action.DELETE, children[:8], None)
     settle.settle(client.store, [pump.outcome(parent)], {})
 
     batches = [unblock.review_batch(client.store, "default", 20) for _ in range(5)]
