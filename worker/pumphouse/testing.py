@@ -1,10 +1,8 @@
 """For an application's own tests: see what it enqueued, and run that inline, with no server."""
 
 import asyncio
-import contextvars
 import time
-from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -27,7 +25,8 @@ from pumphouse.runners.failures import describe
 from pumphouse.runners.python import PythonRunner, ThreadRunner
 from pumphouse.stores import Store, open_store
 from pumphouse.telemetry.current_job import RUN
-from pumphouse.util.threads import resolve, running_loop
+from pumphouse.util.loop_thread import LoopThread
+from pumphouse.util.threads import running_loop
 
 _ANY: Any = object()
 _WORKER = "sandbox"
@@ -160,11 +159,14 @@ class Sandbox:
         if running_loop():
             raise PumphouseError("An event loop is running: use `await sandbox.drain_async()`.")
         threads: Any = self._store.threads
-        if not hasattr(threads, "run_loop"):  # Django's store runs calls on this thread by itself.
-            threads = _ThisThread()
-        drained: list[JobRecord] = threads.run_loop(
-            self._drain(threads, queue, delayed, over, raise_errors, limit)
-        )
+        with ExitStack() as stack:
+            # Handlers run on this thread, so that they can use the test's connections and mocks.
+            if not hasattr(threads, "run_loop"):  # Django's store sees to that by itself.
+                runner = stack.enter_context(asyncio.Runner(loop_factory=asyncio.new_event_loop))
+                threads = LoopThread(runner.get_loop())
+            drained: list[JobRecord] = threads.run_loop(
+                self._drain(threads, queue, delayed, over, raise_errors, limit)
+            )
         return drained
 
     async def drain_async(
@@ -287,41 +289,3 @@ class _Host:
     def resume(self, reason: str) -> None: ...
 
     def progress_changed(self) -> None: ...
-
-
-class _ThisThread:
-    """Runs blocking calls on the event loop's own thread, while the loop is stopped.
-
-    Async and plain handlers can then both use the test's connections and mocks, and a plain
-    handler can call `asyncio.run`, as it could on a worker's thread.
-    """
-
-    def __init__(self) -> None:
-        self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
-
-    def run(self, function: Callable[..., Any], /, *args: object) -> asyncio.Future[Any]:
-        loop = asyncio.get_running_loop()
-        call = partial(contextvars.copy_context().run, function, *args)
-        self._calls.append((call, future := loop.create_future()))
-        loop.stop()
-        return future
-
-    def close(self) -> None: ...
-
-    def run_loop(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            loop = runner.get_loop()
-            task = loop.create_task(coroutine)
-            task.add_done_callback(lambda _: loop.stop())
-            while not task.done():
-                loop.run_forever()
-                while self._calls:
-                    call, future = self._calls.popleft()
-                    try:
-                        resolve(future, call(), None)
-                    except BaseException as error:
-                        resolve(future, None, error)
-            loop.call_soon(loop.stop)
-            # This runs the task's queued `loop.stop`, which would interrupt the runner's shutdown.
-            loop.run_forever()
-            return task.result()

@@ -1,13 +1,10 @@
 """Runs a child's plain handlers on its main thread, where a signal can interrupt them."""
 
 import asyncio
-import contextvars
 import signal
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Coroutine
-from functools import partial
+from collections.abc import Callable
 from queue import SimpleQueue
 from types import FrameType
 from typing import Any
@@ -15,7 +12,7 @@ from typing import Any
 from pumphouse.job import JobTimeout
 from pumphouse.model.attempts import Run, Verdict
 from pumphouse.runners.failures import stop_error
-from pumphouse.util.threads import resolve
+from pumphouse.util.loop_thread import LoopThread
 
 # Handlers are free to use SIGALRM, and on Linux both of the user's signals.
 _SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
@@ -33,16 +30,13 @@ _LIKE_CTRL_C: dict[type, type] = {
 }
 
 
-class MainThread:
-    """A `ThreadRunner` that stops the event loop, which shares the main thread, for each call."""
-
+class MainThread(LoopThread):
     def __init__(
         self, loop: asyncio.AbstractEventLoop, on_exit: Callable[[BaseException], object]
     ) -> None:
         """`on_exit` is called when one of the loop's callbacks calls sys.exit."""
-        self.loop = loop
+        super().__init__(loop)
         self._on_exit = on_exit
-        self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
         self._lent: SimpleQueue[None] | None = None
         self._given_back: SimpleQueue[None] = SimpleQueue()
         self._is_in_call = self._is_in_handler = self._has_raised = self._is_wanted_back = False
@@ -60,45 +54,22 @@ class MainThread:
             lent = self._lent = SimpleQueue()
             threading.Thread(None, self._borrow, "pumphouse-loop", [lent], daemon=True).start()
 
-    def run(self, function: Callable[..., Any], /, *args: object) -> asyncio.Future[Any]:
-        call = partial(contextvars.copy_context().run, function, *args)
-        self._calls.append((call, future := self.loop.create_future()))
-        self.loop.stop()
-        return future
-
-    def close(self) -> None: ...
-
-    def run_loop(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        task = self.loop.create_task(coroutine)
-        task.add_done_callback(lambda _: self.loop.stop())
-        while not task.done():
-            self._run_until_stopped()
-            while self._calls:
-                self._call(*self._calls.popleft())
-        self.loop.call_soon(self.loop.stop)  # This uses up the task's own stop, if it is queued.
-        self._run_until_stopped()
-        task.result()
-
     def _run_until_stopped(self) -> None:
         try:
             self.loop.run_forever()
         except (SystemExit, KeyboardInterrupt) as error:
             self._on_exit(error)
 
-    def _call(self, call: Callable[[], Any], future: asyncio.Future[Any]) -> None:
-        result, error = None, None
+    def _outcome_of(self, call: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         self._is_in_call = True
         if self._lent:
             self._lent.put(None)
-        try:
-            result = call()
-        except BaseException as raised:
-            error = raised
+        outcome = super()._outcome_of(call)
         if self._lent:
             self.loop.call_soon_threadsafe(self._give_back)
             self._given_back.get()
         self._is_in_call = False
-        resolve(future, result, error)
+        return outcome
 
     def _borrow(self, lent: SimpleQueue[None]) -> None:
         while True:
