@@ -3,6 +3,7 @@
 import itertools
 
 from pumphouse import NewJob
+from tests.costs.durable_steps import add_suspended_jobs
 
 # The workload uses "default", where no job of the backlog can start. "busy" has jobs that can.
 QUEUES = ("default", "busy", "paused", "limited")
@@ -38,6 +39,8 @@ async def add_backlog(client, pump, count):
     pump.fail(*await pump.claim(count=count))
     client.enqueue_many([NewJob("cancelled", delay=3600, tags={"old": "yes"})] * count)
     client.cancel_many(kind="cancelled")
+
+    await add_suspended_jobs(client, pump, count)
 
     client.pause("paused")
     client.set_limits("limited", max_running=3)

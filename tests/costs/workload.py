@@ -26,6 +26,7 @@ from pumphouse.engine import (
     schedules,
     search,
     settle,
+    step_sweep,
     suspects,
     tags,
     ticks,
@@ -47,6 +48,7 @@ from pumphouse.stores.macros import COMMON_MACROS
 from tests.costs import searches
 from tests.costs.backlog import QUEUES, new_key
 from tests.costs.console import use_the_console
+from tests.costs.durable_steps import use_steps
 from tests.costs.hooks import fire_hooks
 from tests.support.figures import Timeline
 from tests.support.sql_completion import complete_in_sql
@@ -74,6 +76,7 @@ BOUNDS = [
     (permits, "_PAGE", 10),
     (permits, "_PAGES", 2),
     (suspects, "_RECENT_ATTEMPTS", 10),
+    (step_sweep, "_BATCH", 10),
     (tags, "_BATCH", 10),
     (ticks, "KEPT", 1),
     (trials, "_SAMPLE", 10),
@@ -331,6 +334,7 @@ async def run_dependent_jobs(client, pump):
 
 
 step(fire_hooks)
+step(use_steps)
 step(use_the_console)
 step(searches.search_in_every_way)
 

@@ -19,7 +19,7 @@ from tests.support.workers import Workers
 
 RELEASES = Path(__file__).parent
 KEPT = sorted(RELEASES.glob("*/*.sql"))
-ROUTINE = r"CREATE (FUNCTION|TYPE|VIEW) |CREATE TRIGGER \w+_expired_job |REVOKE ALL ON FUNCTION "
+ROUTINE = r"CREATE (FUNCTION|TYPE|VIEW|TRIGGER \w+_(expired|stepped)_job) |REVOKE ALL ON FUNCTION "
 ADVICE = "A released version's tables and routines cannot change: add a migration."
 
 

@@ -109,7 +109,7 @@ def _open_steps(session: Session, ids: list[int], has_ended: bool) -> dict[Row, 
 
 def report(session: Session, ids: list[int]) -> None:
     """Give the records of these ended jobs to their parents, and resume those that have all."""
-    if not (waiting := _open_steps(session, ids, has_ended=False)):
+    if not ids or not (waiting := _open_steps(session, ids, has_ended=False)):
         return
     records = search.get_many.within(session, ids, is_raw=True)
     for (parent, name), links in waiting.items():

@@ -39,7 +39,8 @@ ORDER BY expires_at, id {limit 1}
 -- name: start
 UPDATE {schema}.job
 SET state = {running}, attempt = attempt + 1, token = :token, lease_until = :until,
-    claimed_at = :now, worker = :worker, wake_source = :wake_source
+    claimed_at = :now, worker = :worker, wake_source = :wake_source, stepped = stepped + 1,
+    suspended_by = :token
 WHERE id = :id
 
 -- name: coming_times

@@ -9,7 +9,9 @@ SELECT 1 FROM {schema}.job {with dirty_seek} WHERE id = :id AND token = :token
 SELECT id, token, stepped FROM {schema}.job {with skip} WHERE id {in :ids} {for touch}
 
 -- name: mark
-UPDATE {schema}.job SET stepped = 1 WHERE id = :id AND token = :token AND stepped IS NULL
+-- SQL Server's upgrade_only.sql needs a running job with steps to have its token in `suspended_by`.
+UPDATE {schema}.job SET stepped = 1, suspended_by = token
+WHERE id = :id AND token = :token AND stepped IS NULL
 
 -- name: entry
 SELECT ended_at, result, due_at FROM {schema}.step

@@ -71,6 +71,7 @@ COMMON_MACROS: dict[str, Macro] = {
     "watched.by_key": states.BY_KEY,
     "watched.by_parent": states.BY_PARENT,
     **{f"step.{kind.name.lower()}": kind.value for kind in StepKind},
+    "old_claim_pause": 250_000,  # A claim of release 0.1.0 puts off a job with steps for this long.
     "never": NEVER,
     "has_steps": "(SELECT 1 FROM {schema}.step s WHERE s.job_id = %s"
     " ORDER BY s.job_id, s.kind {limit 1})",

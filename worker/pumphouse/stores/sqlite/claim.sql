@@ -14,6 +14,7 @@ RETURNING concurrency_key, run_at
 UPDATE {schema}.job
 SET state = {running}, attempt = attempt + 1, token = :token, lease_until = :now + :lease,
     claimed_at = :now, worker = :worker, wake_source = :wake_source,
+    stepped = stepped + 1, -- This tells the claim from that of release 0.1.0.
     run_at = CASE WHEN handed_back_at BETWEEN run_at AND :now
         OR unserved = 1 AND handed_back_at < run_at THEN handed_back_at ELSE run_at END
 WHERE id IN (

@@ -17,6 +17,7 @@ UPDATE {schema}.job
 SET state = {running}, attempt = attempt + 1, token = :token, lease_until = {clock} + :lease,
     claimed_at = CASE WHEN run_at > :now THEN run_at ELSE :now END, worker = :worker,
     wake_source = :wake_source,
+    suspended_by = CASE WHEN stepped > 0 THEN :token END, -- Release 0.1.0's claim lacks this.
     run_at = CASE WHEN handed_back_at BETWEEN run_at AND :now
         OR unserved = 1 AND handed_back_at < run_at THEN handed_back_at ELSE run_at END
 OUTPUT inserted.precedence, inserted.run_at, inserted.id, inserted.kind, inserted.args,

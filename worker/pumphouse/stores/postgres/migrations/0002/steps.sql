@@ -7,16 +7,16 @@ ALTER TABLE {schema}.job ADD stepped integer, ADD suspended_by bigint;
 -- Holds each job's steps, sleeps, signals and children. engine/steps.py explains it.
 CREATE TABLE {schema}.step (
     job_id bigint,
+    kind smallint, -- model/step_records.py numbers the kinds.
+    name text COLLATE "C",
+    number integer, -- This is a child's position, from 1. Any other row has 0.
     started_at bigint, -- This is NULL for a signal until its job waits for it.
     ended_at bigint,
     due_at bigint,
     token bigint, -- The run with this token found that the wait had not ended.
     child_id bigint,
-    size bigint NOT NULL, -- This counts the bytes of the result, or of the children's records.
     children_left integer,
-    number integer, -- This is a child's position, from 1. Any other row has 0.
-    kind smallint, -- model/step_records.py numbers the kinds.
-    name text COLLATE "C",
+    size bigint NOT NULL, -- This counts the bytes of the result, or of the children's records.
     result text,
     PRIMARY KEY (job_id, kind, name, number)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
