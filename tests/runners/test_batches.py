@@ -123,6 +123,15 @@ async def test_batch_does_not_wait_when_no_more_jobs_can_come(local, sqlite_url,
     assert (sizes, local.get(ids[0]).state) == ([4], "succeeded")
 
 
+async def test_batch_does_not_gather_past_a_jobs_expiry(local, sqlite_url):
+    app = App()
+    app.batch_handler("kind", max_wait=FOR_EVER)(lambda jobs: None)
+    async with RecordingWorker(sqlite_url, app):
+        job = await ended(local, local.enqueue("kind", expires=1))
+    # On a busy machine the job may expire before it is claimed.
+    assert (job.state, job.attempt) in {("succeeded", 1), ("cancelled", 0)}
+
+
 async def test_cancelled_job_leaves_a_batch_that_is_gathering(local, sqlite_url):
     app = App()
     app.batch_handler("kind", max_size=2, max_wait=FOR_EVER)(lambda jobs: [j.id for j in jobs])

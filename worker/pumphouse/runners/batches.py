@@ -66,6 +66,7 @@ class Batcher:
         assert run
         self.on_the_way.discard(run)
         batch = self._gathering = self._gathering or _Batch(now + self._batching.max_wait)
+        batch.start_by = min(batch.start_by, run.start_by - _CHECK_SECONDS)  # It may expire then.
         batch.members[run] = job, (ended := self._loop.create_future())
         self._host.on_batched(run)
         run.timed_from = batch.start_by  # The wait for a batch does not count towards a timeout.
