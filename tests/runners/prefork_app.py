@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psycopg
 
-from pumphouse import App, JobTimeout
+from pumphouse import App, Fail, JobTimeout, Snooze
 from tests.support.waiting import until
 
 kept = []
@@ -129,13 +129,19 @@ def grow(job):
 def end_badly(job):
     if job.args == "timeout":
         return until(lambda: job.cancelled)
+    if job.args == "give up":
+        with suppress(JobTimeout):
+            until(lambda: job.cancelled)
+        raise Fail("It took too long.")
     return "x" * 5_000_000 if job.args == "large" else object()
 
 
 async def end_badly_on_loop(job):
-    if job.args == "swallow":
+    if job.args in ("swallow", "snooze"):
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(60)
+        if job.args == "snooze":
+            raise Snooze(60)
         return None
     return await asyncio.sleep(60) if job.args == "timeout" else end_badly(job)
 

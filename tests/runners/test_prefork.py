@@ -79,12 +79,12 @@ async def test_shutdown_does_not_wait_out_a_long_grace(client, sqlite_url):
 @pytest.mark.parametrize("where", ["", " in a child"])
 async def test_middleware_sees_timeouts_and_refused_results(client, sqlite_url, notes, where):
     cases = [
-        *(("end_badly", "timeout"), ("end_badly", "large"), ("end_badly", "object")),
-        *(("end_badly_on_loop", how) for how in ("timeout", "swallow", "object")),
+        *(("end_badly", how) for how in ("timeout", "give up", "large", "object")),
+        *(("end_badly_on_loop", how) for how in ("timeout", "swallow", "snooze", "object")),
     ]
     async with Worker(app, sqlite_url, concurrency=1):
         for kind, how in cases:
-            is_late = how in ("timeout", "swallow")
+            is_late = how not in ("large", "object")
             job_id = client.enqueue(kind + where, how, timeout=0.2 if is_late else None)
             job, name = await ended(client, job_id), "JobTimeout" if is_late else "Fail"
             assert ("Timed out" if is_late else "refused") in job.error

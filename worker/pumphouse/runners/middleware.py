@@ -49,10 +49,18 @@ def wrap_handler(
     return call
 
 
+def _raise_if_stopped(error: Exception | None = None) -> None:
+    """A handler that was stopped does not decide its attempt, not even by Fail or Snooze."""
+    run = RUN.get()
+    if not (run and run.interrupted and run.was_stopped(None)):
+        return
+    if type(stop := stop_error(run)) is not type(error):
+        raise stop from error
+
+
 def _check(result: Any) -> Any:
-    if (run := RUN.get()) and run.interrupted and run.was_stopped(None):
-        raise stop_error(run)
-    if run and run.journal and run.journal.is_suspended:
+    _raise_if_stopped()
+    if (run := RUN.get()) and run.journal and run.journal.is_suspended:
         raise Suspended
     if result is not None:
         encoded_result(result)
@@ -60,7 +68,11 @@ def _check(result: Any) -> Any:
 
 
 def _checked(function: Plain, job: Job[Any]) -> Any:
-    result = function(job)
+    try:
+        result = function(job)
+    except Exception as error:
+        _raise_if_stopped(error)
+        raise
     return result if inspect.isawaitable(result) else _check(result)
 
 
@@ -71,6 +83,9 @@ async def _checked_on_loop(call: Call, job: Job[Any]) -> Any:
         if (run := RUN.get()) and isinstance(timeout := stop_error(run), JobTimeout):
             run.saw_cancelled = True
             raise timeout.with_traceback(error.__traceback__) from None
+        raise
+    except Exception as error:
+        _raise_if_stopped(error)
         raise
     return _check(result)
 
