@@ -252,6 +252,15 @@ class Store(ABC):
         [(is_first,)] = yield self.dialect.bind(self._own_sql.signal, values)
         return None if is_first is None else bool(is_first)
 
+    def signal(self, job_id: int, name: str, value: str) -> bool | None:
+        def send(session: Session) -> bool | None:
+            return drive(self.signal_steps(job_id, name, value), session.execute)
+
+        return self.transact(send, Mode.WRITE)
+
+    async def signal_async(self, job_id: int, name: str, value: str) -> bool | None:
+        return await self.threads.run(self.signal, job_id, name, value)
+
     # The caller's own connection
 
     @abstractmethod

@@ -23,7 +23,7 @@ from pumphouse.stores.pool import Pool
 from pumphouse.stores.postgres import DATABASE, caller_drivers, conninfo, enqueue, listener
 from pumphouse.stores.postgres import indexes as online
 from pumphouse.stores.postgres.claim import PostgresClaimChannel
-from pumphouse.stores.postgres.connection import PgConnection, Values, integer_array, text_array
+from pumphouse.stores.postgres.connection import PgConnection, Values, as_text, integer_array, text_array
 from pumphouse.stores.postgres.dialect import dialect_for
 from pumphouse.stores.postgres.session import CallerSession, OwnSession
 from pumphouse.stores.sql_template import Statement, Statements
@@ -194,6 +194,14 @@ class PostgresStore(Store):
             return self._ids_in(await self._call_async(sql, values), sql)
         except Deadlock:
             return await self.threads.run(super().enqueue, insert_set)
+
+    async def signal_async(self, job_id: int, name: str, value: str) -> bool | None:
+        sql, values = self.dialect.bind(_sql.signal, {"id": job_id, "name": name, "value": value})
+        try:
+            result = await self._call_async(self._hot(sql), as_text(values))
+        except Deadlock:
+            return await super().signal_async(job_id, name, value)
+        return None if (answer := result.get_value(0, 0)) is None else any(answer)
 
     def record_steps(self, steps: Sequence[NewStep]) -> list[int]:
         return _positions(self._call(self._record_steps, _step_values(steps)))
