@@ -5,6 +5,7 @@ from contextlib import closing
 
 from pumphouse import NewJob, State
 from pumphouse.client.console import Console
+from pumphouse.engine import family
 from pumphouse.model.actions import Origin, Stage, Targets
 from pumphouse.model.jobs import Action
 from tests.support.store_access import sql
@@ -27,6 +28,7 @@ async def use_the_console(client, pump):
         first = NewJob("kind", delay=3600)
         parent, child = client.enqueue_many([first, NewJob("kind", depends_on=[first])])
         console.family(parent)
+        family.suspended(client.store, [parent], but_sleepers=True)
         _carry_out(console, Action.CANCEL, parent, State.PENDING)
         _carry_out(console, Action.RETRY, child, State.CANCELLED)
         console.actions_on(child)

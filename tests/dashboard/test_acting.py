@@ -136,7 +136,7 @@ def test_cancelling_a_parent_names_its_family_and_a_retry_brings_that_back(scene
     child = scene.client.enqueue("child", depends_on=[parent])
     last = scene.client.enqueue("last", depends_on=[child])
     press(page := visit(f"/jobs/{parent}"), "Cancel")
-    expect(page.locator("#effects")).to_contain_text(f"cannot run without them: #{child}, #{last}")
+    expect(page.locator("#effects")).to_contain_text(f"they enqueued: #{child}, #{last}")
     assert scene.states(parent, child, last) == ["failed", "blocked", "blocked"]
     press(page, "Cancel 1 job")
     expect(page.locator("#result")).to_have_text(f"Cancelled job {parent}.")

@@ -143,7 +143,8 @@ _NO_MATCH = {
     Action.DELETE: "No job matches.",
 }
 _UNFIT = {
-    Action.RETRY: "Only a job that failed, was cancelled or is not yet due can be retried.",
+    Action.RETRY: "Only a job that failed, was cancelled or is not yet due can be retried. One that"
+    " waits for a signal or its children cannot, and a sleep is ended only for jobs that you pick.",
     Action.CANCEL: "A job that succeeded, was cancelled or is being stopped cannot be cancelled.",
     Action.DELETE: "A running job cannot be deleted.",
 }
@@ -170,7 +171,9 @@ def _effects(record: ActionRecord, action: Action) -> list[Effect]:
         ordered = "{} with an ordering key will run before the later jobs of that key."
         add(effects.with_ordering_key, "Order", ordered)
     else:
-        add_sample(effects.relatives, "Cancels as well", "{} that cannot run without them:")
+        add_sample(
+            effects.relatives, "Cancels as well", "{} that depend on them, or that they enqueued:"
+        )
         add_sample(effects.released, "Lets through", "{} waiting for any outcome of theirs:")
         ordered = "{} with an ordering key will no longer hold back the later jobs of that key."
         add(effects.with_ordering_key, "Order", ordered)

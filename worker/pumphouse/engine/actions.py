@@ -197,7 +197,8 @@ def _change_part(session: Session, action_id: int) -> set[str] | None:
     members = family.members.within(session, ids)
     jobs = [job for job in locked if is_as_shown(members[job.id], part[job.id], asked_at)]
     origin = Origin(record.id, record.actor)
-    changed = control.change_locked(session, record.targets.action, jobs, origin)
+    by_id = bool(record.targets.shown)
+    changed = control.change_locked(session, record.targets.action, jobs, origin, by_id)
     record.moved_on.add(*sorted(part.keys() - changed.ids))
     record.changed += len(changed.ids)
     record.passed += len(part)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from pumphouse.engine import children as step_children
 from pumphouse.engine import dependencies
 from pumphouse.engine.transaction import transaction
 from pumphouse.model.actions import MOST_JOBS
@@ -36,6 +37,14 @@ def members(session: Session, ids: list[int]) -> dict[int, Member]:
 @transaction(Mode.READ)
 def children(session: Session, ids: list[int], count: int = MOST_JOBS) -> list[Link]:
     return list(map(Link._make, session.run(_sql.children, ids=sorted(ids), count=count)))
+
+
+awaited = transaction(Mode.READ)(step_children.unfinished)
+
+
+@transaction(Mode.READ)
+def suspended(session: Session, ids: list[int], but_sleepers: bool) -> set[int]:
+    return set(session.column(_sql.suspended, ids=ids, but_sleepers=but_sleepers or None))
 
 
 @transaction(Mode.READ)

@@ -13,6 +13,13 @@ SELECT id,
     CASE WHEN idempotency_key IS NULL THEN 0 ELSE 1 END
 FROM {schema}.history {with seek} WHERE id {in :ids}
 
+-- name: suspended
+SELECT id FROM {schema}.job j {with seek} WHERE id {in :ids} AND {is_suspended :now}
+    {if :but_sleepers} AND 0 = (
+    {if :but_sleepers}     SELECT COUNT(*) FROM {schema}.step s WHERE s.job_id = j.id
+    {if :but_sleepers}     AND s.kind = {step.sleep} AND s.ended_at IS NULL AND s.token = j.suspended_by
+    {if :but_sleepers} )
+
 -- name: children
 SELECT parent_id, child_id FROM {schema}.dependency {with dirty_seek}
 WHERE parent_id {in :ids} ORDER BY parent_id, child_id {limit :count}

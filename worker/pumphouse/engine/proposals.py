@@ -36,9 +36,9 @@ class Proposal:
         targets = self._targets
         if targets.shown:
             shown_at = validation.instant(targets.shown_at, "shown_at")
-            for job in self._members(targets.shown):
+            for job, fits in self._candidates(targets.shown):
                 if is_as_shown(job, shown := (targets.shown[job.id],), shown_at):
-                    self._take(job, shown)
+                    self._take(job, fits, shown)
                 else:
                     self.moved_on.add(job.id)
         else:
@@ -47,9 +47,9 @@ class Proposal:
             # An unfinished job may move on by itself, but only a retry brings an ended one back.
             unfinished = tuple(each for each in states if not each.ended)
             for ids in control.matching_ids(self._store, self._action, where):
-                for job in self._members(ids):
+                for job, fits in self._candidates(ids):
                     if job.state and is_as_shown(job, states, self._now):
-                        self._take(job, (job.state,) if job.state.ended else unfinished)
+                        self._take(job, fits, (job.state,) if job.state.ended else unfinished)
         if self._action is Action.RETRY:
             self._follow_retries()
         else:
@@ -58,6 +58,20 @@ class Proposal:
     def _members(self, ids: Iterable[int]) -> Iterator[Member]:
         for batch in self._batches(ids):
             yield from family.members(self._store, batch).values()
+
+    def _candidates(self, ids: Iterable[int]) -> Iterator[tuple[Member, bool]]:
+        """Each job, and whether the action applies to it."""
+        for batch in self._batches(ids):
+            jobs, unfit = list(self._members(batch)), set()
+            if self._action is Action.CANCEL:
+                unfit = {job.id for job in jobs if job.cancel_requested}
+            elif self._action is Action.RETRY:
+                pending = [job for job in jobs if job.state is State.PENDING]
+                unfit = {job.id for job in pending if job.run_at <= self._now}
+                if later := [job.id for job in pending if job.id not in unfit]:
+                    unfit |= family.suspended(self._store, later, bool(self._targets.shown))
+            for job in jobs:
+                yield job, job.state in APPLIES_TO[self._action] and job.id not in unfit
 
     def _linked(self, links: Iterable[Link]) -> Iterator[tuple[Member, Member]]:
         for batch in self._batches(links):
@@ -70,15 +84,10 @@ class Proposal:
             self._progress(self.effects.jobs.count)
             yield listed[start : start + _BATCH]
 
-    def _take(self, job: Member, states: tuple[State, ...]) -> None:
+    def _take(self, job: Member, fits: bool, states: tuple[State, ...]) -> None:
         effects, action = self.effects, self._action
-        if (
-            job.state not in APPLIES_TO[action]
-            or (action is Action.CANCEL and job.cancel_requested)
-            or (action is Action.RETRY and job.state is State.PENDING and job.run_at <= self._now)
-        ):
+        if not (job.state and fits):
             return effects.unfit.add(job.id)
-        assert job.state
         self._include(job.id, states)
         effects.jobs.add(job.id)
         effects.by_state[job.state] = effects.by_state.get(job.state, 0) + 1
@@ -99,11 +108,24 @@ class Proposal:
         """The engine cancels these descendants by itself, so they are only counted."""
         effects, ending, parents = self.effects, set(self.jobs), list(self.jobs)
         released, orphans = set(), set()
+
+        def cancel(job: Member) -> None:
+            if job.id not in ending and not job.cancel_requested:
+                ending.add(job.id)
+                parents.append(job.id)
+                effects.relatives.add(job.id)
+                effects.with_hook += job.has_hook
+
         while parents and len(ending) < 2 * MOST_JOBS:
             links = [e for ids in self._batches(parents) for e in family.children(self._store, ids)]
-            parents = []
+            awaited = [
+                e for ids in self._batches(parents) for e in family.awaited(self._store, ids)
+            ]
+            parents.clear()
+            for child in self._members(awaited):
+                cancel(child)
             for parent, child in self._linked(e for e in links if e.child not in ending):
-                if child.state not in _UNFINISHED or child.id in ending:
+                if child.state not in _UNFINISHED:
                     continue
                 if parent.state is State.SUCCEEDED or child.after_any_outcome:
                     if parent.state in _UNFINISHED:
@@ -111,11 +133,8 @@ class Proposal:
                     if self._action is Action.DELETE and parent.id in self.jobs:
                         orphans.add(child.id)
                 else:
-                    ending.add(child.id)
-                    parents.append(child.id)
-                    effects.relatives.add(child.id)
-                    effects.with_hook += child.has_hook
-        effects.released.add(*sorted(released))
+                    cancel(child)
+        effects.released.add(*sorted(released - ending))
         effects.orphans.add(*sorted(orphans - ending))
 
     def _follow_retries(self) -> None:
