@@ -1,7 +1,7 @@
 """An application completes its job in SQL, inside its own transaction."""
 
 import json
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psycopg
 import pytest
@@ -9,7 +9,7 @@ import pytest
 from pumphouse.model import payloads
 from tests.conformance.marks import one_client, only_on
 from tests.support.sql_completion import complete_in_sql
-from tests.support.store_access import sql
+from tests.support.store_access import own_connection, sql
 
 pytestmark = one_client
 
@@ -103,9 +103,9 @@ async def test_bad_input_is_named_and_marks_nothing(client, store, pump, running
         (token, json.dumps("x" * payloads.MAX_BYTES), "results are over the limit of 4 MiB"),
         (token, json.dumps([deepest]), "results are nested more than 100 levels"),
     ):
-        with pytest.raises(Exception, match=words):
-            complete_in_sql(store, connection, given, result)
-        connection.rollback()
+        # FreeTDS cannot go on with a connection whose transaction the server has rolled back.
+        with closing(own_connection(store)) as refused, pytest.raises(Exception, match=words):
+            complete_in_sql(store, refused, given, result)
     assert sql(store, "SELECT 1 FROM {schema}.job WHERE committed = 1") == []
 
     complete_in_sql(store, connection, token, json.dumps(deepest))

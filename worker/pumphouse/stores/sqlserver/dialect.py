@@ -18,6 +18,8 @@ _MACROS = {
     # An index cannot be on an expression here.
     **dict.fromkeys(("searched_id", "searched_text", "index_on"), "%s"),
     "has_failed": "state = {failed}",
+    # The database's own collation could be one in which "I" is not the capital of "i".
+    "lower": f"LOWER(%s {_EXACT})",
     "tags_of": """(
         SELECT N'{' + STRING_AGG(CAST(CONCAT(
             N'"', STRING_ESCAPE(t.name, 'json'), N'":"', STRING_ESCAPE(t.value, 'json'), N'"'

@@ -134,7 +134,7 @@ BEGIN
         VALUES (@kind, @idempotency_key, @id);
     IF @other IS NOT NULL AND ISNULL(@on_duplicate, N'keep') <> N'replace' RETURN;
 
-    IF @other IS NOT NULL DELETE FROM {schema}.tag {seek tag} WHERE job_id = @id;
+    IF @other IS NOT NULL DELETE FROM {schema}.tag WITH (READCOMMITTEDLOCK) WHERE job_id = @id;
     IF @tags IS NOT NULL
         INSERT INTO {schema}.tag (name, value, job_id) SELECT [key], value, @id FROM OPENJSON(@tags);
     IF @other IS NOT NULL

@@ -10,7 +10,8 @@ BEGIN
     SET @is_first = NULL;
     BEGIN TRANSACTION;
     SELECT @is_live = 1 FROM {schema}.job {with lock} WHERE id = @job_id;
-    SELECT @has_row = 1, @ended_at = ended_at, @waiter = token FROM {schema}.step
+    SELECT @has_row = 1, @ended_at = ended_at, @waiter = token
+    FROM {schema}.step WITH (READCOMMITTEDLOCK)
     WHERE job_id = @job_id AND kind = {step.signal} AND name = @name AND number = 0;
     SET @now = {clock};
     IF @is_live = 0
@@ -23,7 +24,8 @@ BEGIN
         IF @has_row = 0
             INSERT INTO {schema}.step (job_id, kind, name, number, size)
             VALUES (@job_id, {step.signal}, @name, 0, 0);
-        UPDATE {schema}.step SET ended_at = @now, size = LEN(@value), result = @value
+        UPDATE {schema}.step WITH (READCOMMITTEDLOCK)
+        SET ended_at = @now, size = LEN(@value), result = @value
         WHERE job_id = @job_id AND kind = {step.signal} AND name = @name AND number = 0;
         UPDATE {schema}.job SET run_at = @now, delay = 1
         WHERE id = @job_id AND {is_suspended @now} AND suspended_by = @waiter;
@@ -38,6 +40,7 @@ END;
 AS
 BEGIN
     {session_settings}
+    SET XACT_ABORT OFF; -- Bad input must roll nothing back, even if the caller has this on.
     SELECT @name = ISNULL(@name, N''), @value = ISNULL(@value, N'null');
     EXEC {schema}.check_name @name, N'name', {max.key};
     EXEC {schema}.check_args @value, N'a signal''s values';

@@ -13,7 +13,7 @@ BEGIN
     );
     INSERT INTO @ended
     SELECT j.id, {shared_query hook_kind}, j.on_failure, j.on_parent_failure
-    FROM inserted i JOIN {schema}.job j {with dirty_read} ON j.id = i.id
+    FROM inserted i JOIN {schema}.job j {with dirty_seek} ON j.id = i.id
     WHERE i.state <> {succeeded};
     DELETE FROM @ended WHERE COALESCE(hook_kind, on_failure, on_parent_failure) IS NULL;
 
@@ -31,11 +31,11 @@ BEGIN
             )
             SELECT @hook_id, h.finished_at, h.finished_at, ISNULL(hook.precedence, 0), {ready},
                 j.linked, ISNULL(hook.queue, j.queue), @hook_kind,
-                CONCAT(
-                    CAST(N'{"id":' AS nvarchar(max)), @id,
-                    N',"kind":"', STRING_ESCAPE(j.kind, 'json') COLLATE DATABASE_DEFAULT,
-                    N'","state":"', CASE h.state WHEN {failed} THEN N'failed' ELSE N'cancelled' END,
-                    N'","error":', ISNULL(N'"' + STRING_ESCAPE(h.error, 'json') + N'"', N'null'), N'}'
+                (
+                    SELECT j.id, j.kind,
+                        CASE h.state WHEN {failed} THEN N'failed' ELSE N'cancelled' END AS state,
+                        h.error
+                    FOR JSON PATH, WITHOUT_ARRAY_WRAPPER, INCLUDE_NULL_VALUES
                 ),
                 j.traceparent, j.tracestate, j.tags, N''
             FROM {schema}.job j JOIN {schema}.history h ON h.id = @id

@@ -1,10 +1,16 @@
 -- name: job_options
-ALTER TABLE {schema}.job ADD tags nvarchar(max) NULL, on_failure {name_type} NULL,
-    on_parent_failure {name_type} NULL, expires_at bigint NULL, scheduled_for bigint NULL;
+ALTER TABLE {schema}.job ADD tags nvarchar(max) NULL;
+ALTER TABLE {schema}.job ADD on_failure {name_type} NULL;
+ALTER TABLE {schema}.job ADD on_parent_failure {name_type} NULL;
+ALTER TABLE {schema}.job ADD expires_at bigint NULL;
+ALTER TABLE {schema}.job ADD scheduled_for bigint NULL;
 
 -- name: history_options
-ALTER TABLE {schema}.history ADD tags nvarchar(max) NULL, on_failure {name_type} NULL,
-    on_parent_failure {name_type} NULL, expires_at bigint NULL, scheduled_for bigint NULL;
+ALTER TABLE {schema}.history ADD tags nvarchar(max) NULL;
+ALTER TABLE {schema}.history ADD on_failure {name_type} NULL;
+ALTER TABLE {schema}.history ADD on_parent_failure {name_type} NULL;
+ALTER TABLE {schema}.history ADD expires_at bigint NULL;
+ALTER TABLE {schema}.history ADD scheduled_for bigint NULL;
 
 -- name: tag
 -- The primary key is too wide for a clustered index.

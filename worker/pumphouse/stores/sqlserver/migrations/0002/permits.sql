@@ -1,8 +1,9 @@
 -- PostgreSQL's migration explains these.
 
 -- name: queue_rate_per_key
-ALTER TABLE {schema}.queue
-ADD rate_per_key nvarchar(100) NULL, key_interval bigint NULL, key_cap int NULL;
+ALTER TABLE {schema}.queue ADD rate_per_key nvarchar(100) NULL;
+ALTER TABLE {schema}.queue ADD key_interval bigint NULL;
+ALTER TABLE {schema}.queue ADD key_cap int NULL;
 
 -- name: key_permit
 CREATE TABLE {schema}.key_permit (

@@ -1,7 +1,8 @@
 -- PostgreSQL's migration explains these.
 
 -- name: job_steps
-ALTER TABLE {schema}.job ADD stepped int NULL, suspended_by bigint NULL;
+ALTER TABLE {schema}.job ADD stepped int NULL;
+ALTER TABLE {schema}.job ADD suspended_by bigint NULL;
 
 -- name: step
 -- The primary key is too wide for a clustered index.
@@ -20,6 +21,6 @@ CREATE TABLE {schema}.step (
     result nvarchar(max) NULL,
     PRIMARY KEY NONCLUSTERED (job_id, kind, name, number) {row_locks}
 );
-CREATE CLUSTERED INDEX step_of_job ON {schema}.step (job_id, kind) {row_locks};
+CREATE CLUSTERED INDEX step_of_job ON {schema}.step (job_id, kind, number) {row_locks};
 CREATE INDEX step_of_child ON {schema}.step (child_id) WHERE child_id IS NOT NULL {row_locks};
 ALTER TABLE {schema}.step SET (LOCK_ESCALATION = DISABLE);
