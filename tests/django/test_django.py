@@ -17,7 +17,7 @@ from tests.support.processes import free_port
 @both_databases
 def test_projects_own_tests_run_on_a_test_database(processes, empty_url):
     project = Project(processes, database_at(empty_url, ATOMIC_REQUESTS=True))
-    assert "Ran 38 tests" in project.manage("test", "shop").output
+    assert "Ran 39 tests" in project.manage("test", "shop").output
 
 
 def test_postgres_options_carry_over(processes, postgres_server, postgres_url):
@@ -38,7 +38,7 @@ def test_postgres_options_carry_over(processes, postgres_server, postgres_url):
 def test_tests_run_in_parallel_on_clones_of_a_file(processes, sqlite_url, tmp_path):
     file = {"NAME": str(tmp_path / "test.db")}
     project = Project(processes, database_at(sqlite_url, ATOMIC_REQUESTS=True, TEST=file))
-    assert "Ran 38 tests" in project.manage("test", "shop", "--parallel", "2").output
+    assert "Ran 39 tests" in project.manage("test", "shop", "--parallel", "2").output
 
 
 ENQUEUE = """

@@ -18,11 +18,12 @@ rows that are locked, so they never wait at steps 3 and 4. `unblock` does not wa
 The locks `migrate`, `limits`, `chore:<name>`, `trial:<owner>` and a worker's own name are never
 held while waiting for one of the five.
 
-There are two exceptions. If one causes a deadlock, the database ends it and `Store.transact` runs
+There are three exceptions. If one causes a deadlock, the database ends it and `Store.transact` runs
 the loser again.
 
 - A changed `max_running_per_key` locks the queue's keyed jobs in the order of an index, not by id.
 - Dependency rows have no order among themselves.
+- Ending the last of a job's children waits for that job's row, and cancelling a job for theirs.
 
 An enqueue may also wait for another transaction's idempotency or coalesce key. It takes its keys in
 sorted order.

@@ -3,8 +3,10 @@ import builtins
 from contextlib import suppress
 
 import django
+from django.db import connection
 
 from pumphouse import Retry
+from pumphouse.django import current_job
 from shop.models import Order
 
 if django.VERSION >= (6,):
@@ -28,6 +30,22 @@ async def census(context):
 @task
 def lookup(order_id):
     return Order.objects.get(id=order_id).state
+
+
+@task
+def approved_order():
+    job = current_job()
+    job.step("create", lambda: Order.objects.create().id, connection=connection)
+    return job.wait_for_signal("approval")
+
+
+@task
+async def approved_count():
+    job = current_job()
+    return [
+        await job.step_async("count", Order.objects.acount),
+        await job.wait_for_signal_async("approval"),
+    ]
 
 
 def _error(name, message):

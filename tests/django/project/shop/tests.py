@@ -153,6 +153,18 @@ class Tasks(TestCase):
             getattr(tasks.signals, f"task_{name}").connect(receiver)
             self.addCleanup(getattr(tasks.signals, f"task_{name}").disconnect, receiver)
 
+    def test_task_has_steps_and_does_not_finish_while_it_is_suspended(self):
+        results = [tasks.approved_order.enqueue(), tasks.approved_count.enqueue()]
+        self.sandbox.drain()
+        self.assertFalse([each for each in self.heard if each.startswith("finished")])
+        Order.objects.create()
+        for result in results:
+            self.assertTrue(app.client.signal(int(result.id), "approval", "yes"))
+        self.assertEqual([each.result for each in self.sandbox.drain()], ["yes", [1, "yes"]])
+        self.assertEqual(Order.objects.count(), 2)
+        results[0].refresh()
+        self.assertEqual((results[0].status, results[0].attempts), ("SUCCESSFUL", 1))
+
     def test_task_is_a_job_whose_result_can_be_refreshed(self):
         result = tasks.add.enqueue(1, b=2)
         self.sandbox.assert_enqueued("shop.tasks.add", queue="mail", priority=7)

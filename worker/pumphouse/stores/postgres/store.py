@@ -23,7 +23,13 @@ from pumphouse.stores.pool import Pool
 from pumphouse.stores.postgres import DATABASE, caller_drivers, conninfo, enqueue, listener
 from pumphouse.stores.postgres import indexes as online
 from pumphouse.stores.postgres.claim import PostgresClaimChannel
-from pumphouse.stores.postgres.connection import PgConnection, Values, as_text, integer_array, text_array
+from pumphouse.stores.postgres.connection import (
+    PgConnection,
+    Values,
+    as_text,
+    integer_array,
+    text_array,
+)
 from pumphouse.stores.postgres.dialect import dialect_for
 from pumphouse.stores.postgres.session import CallerSession, OwnSession
 from pumphouse.stores.sql_template import Statement, Statements
