@@ -139,3 +139,14 @@ def test_a_page_whose_request_hangs_does_not_pass_for_live(sqlite_url, serve, pa
     until(lambda: refresh(page) or unanswered)
     page.clock.fast_forward(12_000)
     expect(page.locator("#stale")).to_contain_text("slow to answer")
+
+
+def test_going_back_does_not_tick_the_job_that_has_taken_a_ticked_row(scene, visit):
+    [ticked] = scene.failed(1)
+    page = visit("/jobs?state=failed")
+    page.get_by_label(f"Tick job {ticked}").check()
+    page.get_by_role("link", name=f"#{ticked}").click()
+    expect(page.locator("#facts")).to_be_visible()
+    [newer] = scene.failed(1)
+    page.go_back()
+    expect(page.get_by_label(f"Tick job {newer}")).not_to_be_checked()
