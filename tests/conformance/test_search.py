@@ -240,7 +240,7 @@ def test_the_search_box_tells_what_a_text_names(client):
     for text in ("customer=c:7", "customer: c:7", "c:7"):
         assert named(text) == [("tag", {"tags": {"customer": "c:7"}})]
     assert named("mail") == [("kind", {"kind": "mail.send"}), ("queue", {"queue": "mail"})]
-    sql(client.store, "UPDATE {schema}.job SET worker = 'host:12:ab'")
+    sql(client.store, "UPDATE {schema}.job SET worker = 'host:12:ab', state = {running}")
     assert named("host") == [("worker", {"worker": "host:12:ab"})]
     for text in ("", "nothing", "\0", "9" * 19, "x" * 999, "=", "a=\ud800"):
         assert named(text) == []
@@ -323,6 +323,23 @@ def test_a_time_long_ago_or_far_ahead_is_only_a_wide_filter(client):
     job = client.enqueue("a")
     wide = {"since": datetime.min.replace(tzinfo=UTC), "until": datetime(9000, 1, 1, tzinfo=UTC)}
     assert client.inspector.find(wide, 5) == client.inspector.find({"since": "36500d"}, 5) == [job]
+
+
+async def test_a_backlog_does_not_hide_the_jobs_that_have_run(client, pump, low_bounds):
+    done, retrying, running, unserved = ids = client.enqueue_many([NewJob("a")] * 4)
+    assert sorted(await pump.claim()) == ids
+    pump.succeed(done)
+    pump.settle(
+        pump.outcome(retrying, Verdict.ERROR, error="ValueError: again"),
+        pump.outcome(unserved, Verdict.UNSERVED),
+    )
+    worker = {"worker": client.get(done).worker}
+    assert [job.id for job in client.jobs(**worker)] == [running, retrying, done]
+    client.enqueue_many([NewJob("a")] * 200)
+    for where, found in ((worker, [running, retrying, done]), ({"retrying": True}, [retrying])):
+        page = client.inspector.page(where, 10)
+        assert ([job.id for job in page.jobs], page.next_before) == (found, None)
+        assert search.find(client.store, where, 10, oldest_first=True) == found[::-1]
 
 
 async def test_a_search_for_a_worker_does_not_walk_the_jobs_from_before_it(

@@ -26,7 +26,7 @@ ALWAYS = [
     Exemption(
         "No index has both state and id, so a listing reads the state or the newer ids, if fewer.",
         5,
-        ("candidates.*_in_state", "filtering.matches", "filtering.next_rows"),
+        ("candidates.*_in_state", "candidates.next_rows", "filtering.matches"),
     ),
     Exemption(
         "It passes over the index entries of other groups of failures, but not their rows.",

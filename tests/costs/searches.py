@@ -45,6 +45,10 @@ async def search_in_every_way(client, pump):
         {"state": "failed", "brief_text": "kind"},
     ):
         inspector.page(where, 2)
+    client.enqueue_many([NewJob("kind", tags={"a": key}, delay=3600)] * 40)
+    behind_a_backlog = {"worker": "broken", "state": "pending", "after_id": jobs[-1]}
+    for oldest_first in (False, True):
+        search.find(client.store, behind_a_backlog, 1, oldest_first)
     for text in (key, "none"):
         inspector.lookup(text)
     for where in ({}, {"tags": {"a": key}}):

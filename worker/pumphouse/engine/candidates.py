@@ -1,8 +1,9 @@
 """The indexes through which a search finds the jobs that may match its filter.
 
 A *route* is an index that gives them in order of id: that of a tag, or in history that of a key or
-of the failures. Other indexes can only list them all. No job pays for an index of times or workers:
-ids rise with time, and a worker's jobs lie within its lifetime.
+of the failures. The attempts are a route to the live jobs that have run. Other indexes can only
+list them all. No job pays for an index of times or workers: ids rise with time, and a worker's jobs
+lie within its lifetime.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ from pumphouse.stores.steps import Row
 _sql = Statements(__file__)
 
 _MOST_REVIEWS = 2_000
+_ROWS_AN_ATTEMPT = 4  # Following one attempt costs as much as walking this many jobs.
 _WORTH_HALVING, _CLOSE_ENOUGH = 10_000, 200  # These are lengths of a range of ids.
 _LONGEST_ENQUEUE = microseconds(10)  # Ids may be out of the order of their times by this much.
 _LONGEST_SILENCE = microseconds(300)  # A worker may be at work this long before or after a report.
@@ -79,6 +81,10 @@ class Candidates:
             self._after = job_id
         else:
             self._before = job_id
+
+    def next_rows(self, count: int) -> list[Row]:
+        """How many of the next `count` rows the table has, and their lowest and highest id."""
+        return self._session.run(_sql.next_rows, **self.span, count=count)
 
     # Times
 
@@ -143,6 +149,19 @@ class Candidates:
         elif self._states == [State.FAILED]:
             routes.append([(_sql.failed, {})])
         return routes
+
+    def skip_jobs_that_never_ran(self, count: int) -> None:
+        """Follow the attempts, if the next jobs have few. A backlog then costs a search nothing."""
+        session, worker = self._session, self.values.get("worker")
+        if self._has_ended or self.has_route or not (worker or self.values.get("retrying")):
+            return
+        [(read, lowest, highest)] = self.next_rows(count * _ROWS_AN_ATTEMPT)
+        if read < count * _ROWS_AN_ATTEMPT:
+            return
+        near = self.span | {"after_id": lowest - 1, "before_id": highest + 1}
+        if len(session.column(_sql.attempted, **near, count=count)) < count:
+            running: _Route = [(_sql.running_on, {"worker": worker})] if worker else []
+            self._routes, self.has_route = [[(_sql.attempted, {}), *running]], True
 
     def follow_route(self, count: int) -> tuple[list[int], int | None]:
         """The next ids, and the id that was reached, or None at the end of the route.

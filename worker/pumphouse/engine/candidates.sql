@@ -7,6 +7,30 @@ SELECT id, created_at FROM
 {if :down} ORDER BY id DESC
 {limit 1}
 
+-- name: next_rows
+SELECT COUNT(*), MIN(id), MAX(id) FROM (
+    SELECT id FROM
+        {if :live} {schema}.job
+        {if :ended} {schema}.history
+    {with committed} WHERE id > :after_id AND id < :before_id
+    {if :up} ORDER BY id
+    {if :down} ORDER BY id DESC
+    {limit :count}
+) next_rows
+
+-- name: attempted
+SELECT job_id FROM {schema}.attempt {with committed} WHERE job_id > :after_id AND job_id < :before_id
+{if :up} ORDER BY job_id
+{if :down} ORDER BY job_id DESC
+{limit :count}
+
+-- name: running_on
+SELECT id FROM {schema}.job {with committed} WHERE state = {running} AND worker = :worker
+  AND {unindexed id} > :after_id AND {unindexed id} < :before_id
+{if :up} ORDER BY {unindexed id}
+{if :down} ORDER BY {unindexed id} DESC
+{limit :count}
+
 -- name: tagged
 SELECT job_id FROM {schema}.tag {with committed}
 WHERE name = :name AND value = :value AND job_id > :after_id AND job_id < :before_id

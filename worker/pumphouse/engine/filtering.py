@@ -45,6 +45,8 @@ class TableSearch:
             self._values["is_due" if due else "is_later"] = 1
         if (retrying := where.get("retrying")) is not None and not states[0].ended:
             self._values["is_retrying" if retrying else "is_not_retrying"] = 1
+        if "worker" in where and not states[0].ended:
+            self._values["has_run"] = 1
         self._effort = math.inf
         self.stopped_at: int | None = None  # If the search left off early, it got to this id.
 
@@ -74,6 +76,7 @@ class TableSearch:
     def _search(self, count: int) -> Iterator[_Batch]:
         candidates, budget = self._candidates, max(min(count, _LARGEST_BUDGET), _FIRST_BUDGET)
         candidates.narrow()
+        candidates.skip_jobs_that_never_ran(_FIRST_BUDGET)
         may_list = not candidates.is_exact
         while True:
             if candidates.has_route:
@@ -108,7 +111,7 @@ class TableSearch:
         if "statuses" in self._values and self._candidates.may_be_blocked():
             price = _WALKED_STATUS
         rows, span = self._affordable(budget, price), self._candidates.span
-        [(read, lowest, highest)] = self._session.run(_sql.next_rows, **span, count=rows)
+        [(read, lowest, highest)] = self._candidates.next_rows(rows)
         if not read:
             return [], None
         self._effort -= read * price

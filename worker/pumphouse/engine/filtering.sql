@@ -1,19 +1,8 @@
--- name: next_rows
-SELECT COUNT(*), MIN(id), MAX(id) FROM (
-    SELECT id FROM
-        {if :live} {schema}.job
-        {if :ended} {schema}.history
-    {with committed} WHERE id > :after_id AND id < :before_id
-    {if :up} ORDER BY id
-    {if :down} ORDER BY id DESC
-    {limit :count}
-) next_rows
-
 -- name: matches
 -- The stored state is tested first, because working out a blocked job's status takes look-ups.
 -- COALESCE keeps a key's own index out of the plan.
 SELECT id FROM
-    {if :live} {schema}.live_job
+    {if :live} {schema}.live_job j
     {if :ended} {schema}.history
 WHERE id > :after_id AND id < :before_id
     {if :ids} AND id {in :ids}
@@ -28,6 +17,10 @@ WHERE id > :after_id AND id < :before_id
     {if :key} AND (COALESCE(idempotency_key, '') = :key OR COALESCE(coalesce_key, '') = :key
     {if :key}     OR COALESCE(ordering_key, '') = :key OR COALESCE(concurrency_key, '') = :key)
     {if :worker} AND worker = :worker
+    -- A job that was given back before it began names a worker that never ran it.
+    {if :has_run} AND (state = {running} OR (
+    {if :has_run}     SELECT 1 FROM {schema}.attempt a WHERE a.job_id = j.id ORDER BY a.job_id {limit 1}
+    {if :has_run} ) = 1)
     {if :since} AND created_at >= :since
     {if :until} AND created_at < :until
     {if :ended_since} AND {unindexed finished_at} >= :ended_since
