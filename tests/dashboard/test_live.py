@@ -150,3 +150,33 @@ def test_going_back_does_not_tick_the_job_that_has_taken_a_ticked_row(scene, vis
     [newer] = scene.failed(1)
     page.go_back()
     expect(page.get_by_label(f"Tick job {newer}")).not_to_be_checked()
+
+
+def test_a_tap_does_not_tick_the_job_that_has_just_moved_under_the_finger(scene, serve, browser):
+    [aimed_at] = scene.failed(1)
+    with browser.new_context(has_touch=True, viewport={"width": 360, "height": 700}) as context:
+        page = context.new_page()
+        page.clock.install()
+        page.goto(f"{serve(scene.url)}/jobs?state=failed")
+        page.clock.pause_at(page.evaluate("Date.now() / 1000 + 60"))
+        place = page.get_by_label(f"Tick job {aimed_at}").bounding_box()
+        [newer] = scene.failed(1)
+        refresh(page)
+        expect(box := page.get_by_label(f"Tick job {newer}")).to_be_visible()
+        page.touchscreen.tap(place["x"] + 5, place["y"] + 5)
+        expect(page.locator(":checked[name=job]")).to_have_count(0)
+        page.clock.run_for(1_000)
+        page.touchscreen.tap(place["x"] + 5, place["y"] + 5)
+        expect(box).to_be_checked()
+
+
+def test_a_busy_list_keeps_the_job_that_has_the_focus(scene, visit):
+    first = scene.client.enqueue("mail")
+    page = visit("/jobs")
+    (box := page.get_by_label(f"Tick job {first}", exact=True)).focus()
+    scene.client.enqueue_many([NewJob("mail")] * 50)
+    refresh(page)
+    expect(page.locator("#held")).to_have_text("Paused for your focus")
+    expect(box).to_be_focused()
+    box.blur()
+    expect(page.locator("#matches")).to_have_text("51 jobs")

@@ -1,6 +1,6 @@
 // Sends a page's buttons, so that the page can stay in place and say what happened.
 
-import { NO_ANSWER, SIGNED_OUT, fetchPage, main, refresh, write } from "./live.js";
+import { CONTROLS, NO_ANSWER, SIGNED_OUT, fetchPage, main, refresh, write } from "./live.js";
 
 const outcome = document.getElementById("outcome");
 const ticks = () => [...main.querySelectorAll("[name=job][type=checkbox]")];
@@ -42,8 +42,9 @@ main.addEventListener("submit", (event) => {
 });
 main.addEventListener("click", (event) => {
   // A second click or tap would press the button that has just taken the place of the first.
-  const button = event.target.closest("[method=post] button");
-  if (button && (event.detail > 1 || (event.detail && button.ariaDisabled))) event.preventDefault();
+  const control = event.target.closest(CONTROLS);
+  const isRepeat = event.detail > 1 && control?.type !== "checkbox";
+  if (control && (isRepeat || (event.detail && control.ariaDisabled))) event.preventDefault();
 });
 main.addEventListener("keydown", (event) => {
   // Enter on a checkbox would press the form's first button, and a held key would press the next.

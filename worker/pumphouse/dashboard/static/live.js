@@ -7,6 +7,7 @@ const LATE_MS = 10000;
 const TIMEOUT_MS = 30000;
 const HURRIED_PAUSE_MS = 400;
 const SETTLE_MS = 600;
+export const CONTROLS = "[method=post] :is(button, [type=checkbox])";
 export const NO_ANSWER = "The dashboard does not answer.";
 export const SIGNED_OUT = "Your sign-in has run out: load the page again.";
 
@@ -68,12 +69,12 @@ function update(page, asked, force) {
 
 function buttonPlaces() {
   const place = ({ x, y }) => `${Math.round(x)} ${Math.round(y)}`;
-  const buttons = [...main.querySelectorAll("[method=post] button")];
+  const buttons = [...main.querySelectorAll(CONTROLS)];
   return new Map(buttons.map((each) => [each, place(each.getBoundingClientRect())]));
 }
 
-// A finger gives no warning of where it will land, so a button that is new or has moved takes no
-// tap for a moment. The same goes for a second press after an action.
+// A finger gives no warning of where it will land, so a button or box that is new or has moved
+// takes no tap for a moment. The same goes for a second press after an action.
 function settle(before) {
   for (const [button, place] of buttonPlaces()) {
     if (before.get(button) === place) continue;
@@ -94,6 +95,9 @@ function reasonToHold(needed, page) {
   const selection = getSelection();
   const isSelected = ({ node }) => node && selection.containsNode(node, true);
   if (!selection.isCollapsed && needed.some(isSelected)) return "for your selection";
+  // In a busy list the focused job would otherwise leave the page before a key could reach its box.
+  const row = main.querySelector(".jobs [data-key]:has(:focus-visible)");
+  if (row && !page.querySelector(`.jobs [data-key="${row.dataset.key}"]`)) return "for your focus";
   // The pointer that confirmed an action rests on Stop, and a result brings no button to press.
   if (page.getElementById("result")) return null;
   const isOnButton = matchMedia("(hover: hover)").matches && main.querySelector(":is(a, button, [type=checkbox]):hover");
