@@ -7,6 +7,7 @@ const port = process.env.PORT ?? 8080;
 const api = process.env.PUMPHOUSE_API ?? "http://127.0.0.1:8081";
 
 class Hopeless extends Error {}
+class Suspended extends Error {}
 
 const handlers = new Map([
   [
@@ -40,7 +41,37 @@ const handlers = new Map([
       return { sent };
     },
   ],
+  [
+    "campaign.launch",
+    // This runs again from its first line after each wait. What has a name is not done twice.
+    async ({ args, steps }) => {
+      const coupon = await steps.run("coupon", () => crypto.randomUUID());
+      const { timed_out, value } = await steps.waitForSignal("approval", "3d");
+      if (timed_out) throw new Hopeless("Nobody approved the campaign.");
+      await steps.sleep("second thoughts", "200ms");
+      const mails = args.to.map((to) => ({ kind: "email.send", args: { to, coupon } }));
+      const { jobs } = await steps.runChildren("mails", mails);
+      return { coupon, approval: value, sent: jobs.map((mail) => mail.result?.sent) };
+    },
+  ],
 ]);
+
+function stepsOf(id, headers) {
+  const send = (method, sort, name, query, body) =>
+    call(method, `/jobs/${id}/${sort}/${encodeURIComponent(name)}?${query}`, body, headers);
+  return {
+    async run(name, work) {
+      const found = await send("GET", "steps", name, "");
+      if (found.recorded) return found.result;
+      const began = Date.now();
+      const result = (await work()) ?? null;
+      return (await send("PUT", "steps", name, `took=${Date.now() - began}ms`, result)).result;
+    },
+    sleep: (name, duration) => send("PUT", "sleeps", name, `duration=${duration}`),
+    waitForSignal: (name, timeout) => send("PUT", "waits", name, timeout ? `timeout=${timeout}` : ""),
+    runChildren: (name, jobs) => send("PUT", "children", name, "", jobs),
+  };
+}
 
 async function call(method, path, body, headers) {
   const response = await fetch(api + path, {
@@ -49,6 +80,7 @@ async function call(method, path, body, headers) {
     body: JSON.stringify(body),
   });
   const answer = await response.json();
+  if (response.status === 425) throw new Suspended();
   if (!response.ok) throw new Error(answer.error);
   return answer;
 }
@@ -67,10 +99,12 @@ const server = createServer(async (request, response) => {
     const handler = handlers.get(decodeURIComponent(kind));
     if (!handler) return response.writeHead(501).end();
     const args = await json(request);
-    const result = await handler({ id, token, args, trace, signal: stop.signal });
+    const steps = stepsOf(id, { "pumphouse-token": token, ...trace });
+    const result = await handler({ id, token, args, trace, steps, signal: stop.signal });
     response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(result));
   } catch (error) {
-    response.writeHead(error instanceof Hopeless ? 422 : 500).end(String(error));
+    const status = error instanceof Suspended ? 425 : error instanceof Hopeless ? 422 : 500;
+    response.writeHead(status).end(String(error));
   } finally {
     socket.off("end", abort);
   }

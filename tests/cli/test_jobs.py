@@ -2,13 +2,15 @@
 
 import os
 import pty
+import re
 import subprocess
 import termios
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from wcwidth import wcswidth
 
 from pumphouse import Client, NewJob
+from tests.dashboard.scene import Scene
 from tests.support.processes import PUMPHOUSE, environment
 from tests.support.workers import worker_on_thread
 
@@ -102,3 +104,28 @@ def test_a_change_needs_ids_or_filters_and_an_empty_filter_is_not_all_jobs(sqlit
     sqlite_cli("jobs", "delete", "--queue", "").assert_refused("is not a name")
     sqlite_cli("jobs", "delete", "--state", "").assert_refused("is not a name")
     assert listed(sqlite_cli, "--state", "pending") == [1]
+
+
+def test_a_job_shows_its_steps_takes_a_signal_and_starts_afresh(cli, url):
+    with closing(Scene(url)) as scene:
+        results = {f"part {n:02}": "1" for n in range(60)} | {
+            "sum": "1.10",
+            "text": f'"{"x" * 9_000}"',
+        }
+        job_id = scene.waiting("approval", results)
+    shown = cli("jobs", "show", job_id).out
+    assert 'is pending. It waits for the signal "approval".' in shown and "9000-" not in shown
+    assert "The last 50 of 63 steps" in shown and "(9,002 bytes)" in shown
+    assert re.search(r"sum +step +done .* 1\.10\n", shown)
+    assert re.search(r"approval +signal +waiting", shown)
+    assert "awaits a signal" in cli("jobs", "list").out
+
+    cli("jobs", "signal", job_id, "approval", "{").assert_refused("VALUE_JSON")
+    assert cli("jobs", "signal", job_id, "approval", '{"by": "finance"}').status == 0
+    cli("jobs", "signal", job_id, "approval").assert_refused("Nothing was changed", status=1)
+    cli("jobs", "signal", 404, "approval").assert_refused("no job 404", status=4)
+    assert cli("jobs", "show", job_id, "--json").json["steps"][-1]["result"] == {"by": "finance"}
+
+    cli("jobs", "retry", "--from-start", "--kind", "order").assert_refused("ids only")
+    assert cli("jobs", "retry", "--from-start", job_id).out == "Retried 1 job.\n"
+    assert cli("jobs", "show", job_id, "--json").json["steps"] == []

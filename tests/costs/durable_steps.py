@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from pumphouse import NewJob
-from pumphouse.engine import children, step_sweep, steps
+from pumphouse.engine import children, remote_waits, step_pages, step_sweep, steps
 from pumphouse.model import inserts
 from pumphouse.model.attempts import Verdict
 from pumphouse.model.step_records import NewStep
@@ -37,7 +37,7 @@ async def use_steps(client, pump):
         caller_connection.run_on(store, connection, joining)
         connection.commit()
     steps.sleep(store, *lease, "nap", _DAY)
-    steps.wait(store, *lease, "go", None)
+    remote_waits.wait(store, *lease, "go", None)
     new = inserts.of_jobs([NewJob("kind", ordering_key=f"child {job} {n}") for n in "ab"], None)
     children.run(store, *lease, "children", new)
     pump.settle(pump.outcome(job, Verdict.SUSPENDED))
@@ -46,7 +46,8 @@ async def use_steps(client, pump):
     client.retry(first)
     assert await pump.claim() == [first]
     pump.succeed(first, second)
-    client.details(job)
+    step_pages.excerpts(store, job, client.details(job).steps)
+    step_pages.waits(store, [job])
     for _ in range(2):
         client.signal(job, "go")
     client.signal(first, "go")

@@ -4,7 +4,9 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 from pumphouse import Client, NewJob
-from pumphouse.engine import workers
+from pumphouse.engine import steps, workers
+from pumphouse.engine.children import run as run_children
+from pumphouse.model import inserts
 from pumphouse.model.attempts import Verdict
 from pumphouse.model.workers import HintState, WorkerReport
 from tests.support.store_access import ManualPump, sql
@@ -34,6 +36,23 @@ class Scene:
         assert self.claim(options.get("queue", "default"), count) == ids
         self.end({each: f"{error.replace('{n}', str(each))}\n\nTraceback" for each in ids})
         return ids
+
+    def waiting(self, signal, results, kind="order", **options):
+        job_id = self.client.enqueue(kind, **options)
+        self.suspend(job_id, signal, results, options.get("queue", "default"))
+        return job_id
+
+    def suspend(self, job_id, signal, results, queue="default", children=()):
+        """Runs a job that records these results, which are JSON, and then waits for a signal."""
+        assert self.claim(queue) == [job_id]
+        lease = self.client.store, job_id, self.pump.tokens[job_id]
+        for name, result in results.items():
+            steps.record(*lease, name, result)
+        steps.wait(*lease, signal, None)
+        if children:
+            steps.sleep(*lease, signal, 10**10)
+            run_children(*lease, signal, inserts.of_jobs(children, None, None))
+        self.end({job_id: None}, Verdict.SUSPENDED)
 
     def states(self, *ids):
         return [job.state for job in self.client.inspector.summaries(ids)]

@@ -1,6 +1,7 @@
 """What must hold on every page, checked on a store in which every page has something to show."""
 
 import html
+import json
 import re
 from collections import deque
 from contextlib import closing
@@ -59,7 +60,11 @@ def addresses(scene, site):
     client.enqueue(name, args, depends_on=[child], **options)
     client.set_limits(name, rate="5/s", max_running=3)
     client.set_schedule(name, "0 3 * * *", name, args=args, queue=name)
+    waits = client.enqueue(name, args, queue="steps")
+    results = {f"{n} {name}": json.dumps([SECRET, name * 50][: n % 2 + 1]) for n in range(50)}
+    scene.suspend(waits, name, results | {"short": f'"{SECRET}"'}, "steps", [NewJob(name)] * 12)
     actions = [
+        post(site, f"/jobs/{waits}/signal", name=f"early {name}", value=json.dumps(args)),
         post(site, "/schedules/run", name=name),
         post(site, "/jobs", verb="retry", job=f"{failed[-1]}:failed"),
         post(site, "/jobs", verb="delete", job=f"{failed[0]}:failed"),
@@ -71,6 +76,7 @@ def addresses(scene, site):
         *(f"/{section}/show?{urlencode({'name': each})}" for section, each in named.items()),
         *(f"/{each}?{urlencode({key: name})}" for each, key in [("jobs", "kind"), ("search", "q")]),
         *(f"/jobs/{each}" for each in (failed[-1], done, held, child, f"{done}/copy", "none")),
+        *(f"/jobs/{waits}", f"/jobs/{waits}/restart"),
         *(each.headers["Location"] for each in actions),
     ]
 

@@ -8,6 +8,7 @@ import pytest
 
 from pumphouse import Client
 from tests.support import toolchain
+from tests.support.http_client import call
 from tests.support.processes import ROOT, free_port
 
 EXAMPLE = ROOT / "examples/node"
@@ -26,7 +27,9 @@ def example(processes, postgres_url, tmp_path):
     pump = processes.pumphouse("worker", "-f", "workergroup.yaml", "--url", postgres_url)
     pump.wait_for_output("Serving")
     with Client(postgres_url) as client:
-        yield SimpleNamespace(client=client, pump=pump, api=f"http://127.0.0.1:{api_port}")
+        yield SimpleNamespace(
+            client=client, pump=pump, port=api_port, api=f"http://127.0.0.1:{api_port}"
+        )
     assert (pump.terminate(), node.terminate()) == (0, 0)
 
 
@@ -38,6 +41,24 @@ def test_the_node_example_runs_and_enqueues_jobs(example):
     assert (invalid.state, invalid.attempt) == ("failed", 1)
     unknown = client.enqueue("user.delete")
     example.pump.wait_until(lambda: client.get(unknown).unserved)
+
+
+def test_the_node_example_records_a_step_waits_sleeps_and_runs_children(example):
+    client, to = example.client, ["a@x.org", "b@x.org"]
+    job_id = client.enqueue("campaign.launch", {"to": to})
+    example.pump.wait_until(lambda: client.details(job_id).is_suspended)
+    coupon = client.details(job_id).steps[0].result
+
+    assert (
+        call(example.port, f"/jobs/{job_id}/signals/approval", "POST", {"by": "Ada"}).status == 200
+    )
+
+    job = client.wait(job_id, 30)
+    assert (job.attempt, job.result) == (
+        1,
+        {"coupon": coupon, "approval": {"by": "Ada"}, "sent": to},
+    )
+    assert [mail.args["coupon"] for mail in client.jobs(kind="email.send")] == [coupon] * 2
 
 
 def test_the_node_example_generates_checks_and_runs_a_typed_client(example, processes, tmp_path):

@@ -22,6 +22,7 @@ for store in options.store or ENVIRONMENTS:
     report = soak(store, options.jobs, options.faults, seed=options.seed, log=print)
     early, late = report.halves
     print(f"{store}: {report.acknowledged:,} jobs acknowledged in {report.seconds:.0f} s")
+    print(f"  {report.with_steps:,} had steps, a sleep, a signal and children")
     for name, count in report.faults.items():
         print(f"  {name}: {count} times, {report.repeats[name]:,} repeats")
     print("  Peaks in the first half and the second:")

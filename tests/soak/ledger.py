@@ -10,6 +10,8 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
+from tests.soak.step_ledger import EVENT, StepLedger
+
 # A record holds a job's serial number, the worker's pid, and the times of its start and end.
 RECORD = struct.Struct("IIdd")
 
@@ -30,33 +32,50 @@ class Fault(NamedTuple):
         )
 
 
+class _Pipe:
+    """Passes each record to `add`, until a record of zeros closes it."""
+
+    def __init__(self, path, layout, add):
+        os.mkfifo(path)
+        self._layout, self._add = layout, add
+        # Opening the pipe for writing too prevents an end of file when no worker has it open.
+        self._descriptor = os.open(path, os.O_RDWR)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        layout = self._layout
+        while True:
+            for record in layout.iter_unpack(os.read(self._descriptor, 2048 * layout.size)):
+                if not any(record):
+                    return
+                self._add(*record)
+
+    def close(self):
+        os.write(self._descriptor, bytes(self._layout.size))
+        self._reader.join()
+        os.close(self._descriptor)
+
+
 class Ledger:
     def __init__(self, path):
-        os.mkfifo(path)
         self.acknowledged = []  # Ranges of serial numbers.
         self.orders = defaultdict(list)  # For each ordering key, its acknowledged jobs.
         self.faults = []
         self.first_runs = {}
         self.repeats = defaultdict(list)
-        # Opening the pipe for writing too prevents an end of file when no worker has it open.
-        self._pipe = os.open(path, os.O_RDWR)
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+        self.steps = StepLedger()
+        self._pipes = _Pipe(path, RECORD, self._add), _Pipe(f"{path}.steps", EVENT, self.steps.add)
 
-    def _read(self):
-        while True:
-            for serial, *run in RECORD.iter_unpack(os.read(self._pipe, 2048 * RECORD.size)):
-                if not run[0]:
-                    return
-                if serial in self.first_runs:
-                    self.repeats[serial].append(run)
-                else:
-                    self.first_runs[serial] = tuple(run)
+    def _add(self, serial, *run):
+        if serial in self.first_runs:
+            self.repeats[serial].append(run)
+        else:
+            self.first_runs[serial] = run
 
     def close(self):
-        os.write(self._pipe, RECORD.pack(0, 0, 0, 0))
-        self._reader.join()
-        os.close(self._pipe)
+        for pipe in self._pipes:
+            pipe.close()
 
     def lost(self):
         return [n for serials in self.acknowledged for n in serials if n not in self.first_runs]

@@ -16,6 +16,7 @@ from pumphouse import Client, NewJob, StoreUnavailable
 from pumphouse.errors import StoreError
 from tests.soak.environments import ENVIRONMENTS
 from tests.soak.ledger import Fault, Ledger
+from tests.soak.step_ledger import Event
 from tests.support.jobs import unfinished
 from tests.support.waiting import until
 
@@ -33,6 +34,7 @@ class Sample(NamedTuple):
 class Report(NamedTuple):
     seconds: float
     acknowledged: int
+    with_steps: int
     faults: Counter
     repeats: Counter
     halves: tuple[Sample, Sample]  # The peaks of each half of the run.
@@ -134,6 +136,10 @@ def _job(serial, rng):
             return NewJob("work", args, priority=1)
         case 3 | 4:
             return NewJob("work", args, queue="limited")
+        case 5:
+            pauses = [rng.choice([0, 0.05, 0.3]) for _ in range(3)]
+            queue = "limited" if rng.random() < 0.3 else "default"
+            return NewJob("flow", [serial, *pauses, rng.random() < 0.2], queue=queue)
     return NewJob("work", args)
 
 
@@ -147,6 +153,7 @@ def _report(ledger, samples, seconds, problems):
         problems.append(f"{len(lost):,} acknowledged jobs never ran, such as {lost[:5]}.")
     if disorder := ledger.out_of_order():
         problems.append(f"{len(disorder):,} jobs ran out of order, such as {disorder[:5]}.")
+    problems += ledger.steps.problems()
     if repeats[None]:
         problems.append(f"{repeats[None]:,} repeats are explained by no fault.")
     if late.memory > early.memory + 16 * 2**20:
@@ -158,4 +165,5 @@ def _report(ledger, samples, seconds, problems):
         problems.append("The tables grew.")
     faults = Counter(fault.name for fault in ledger.faults)
     acknowledged = sum(map(len, ledger.acknowledged))
-    return Report(seconds, acknowledged, faults, repeats, (early, late), problems)
+    with_steps = len(ledger.steps.seen[Event.HEARD])
+    return Report(seconds, acknowledged, with_steps, faults, repeats, (early, late), problems)

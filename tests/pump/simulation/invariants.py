@@ -55,6 +55,11 @@ class Invariants(logging.Handler):
         self._startable_at = {}
         self._limited_until = defaultdict(float)
 
+    @property
+    def have_all_ended(self):
+        last = max(job.committed_at for job in self._scenario.jobs)
+        return self._scheduler.now > last and not self._rows
+
     def check(self, holds, otherwise):
         """Does not raise, since the pump that is being checked would catch the exception."""
         if not holds and self.broken is None:
@@ -119,7 +124,7 @@ class Invariants(logging.Handler):
             self._on_leased(after, writer)
         if after is None:
             self._on_ended(connection, before)
-        elif before is None or (old_token and not new_token):
+        elif before is None or (not new_token and (old_token or after.run_at != before.run_at)):
             self.check(after.id not in self.ended, "a final state was rewritten")
             self._startable_at[after.id] = max(self._scheduler.now, seconds(after.run_at))
 

@@ -1,14 +1,20 @@
 """Carries calls and hints between the workers and the database, and mistreats some of them."""
 
 import random
+from contextlib import suppress
 from functools import partial
 
-from pumphouse.errors import StoreUnavailable
+from pumphouse.errors import JobNotFound, LeaseLost, StoreUnavailable
 from pumphouse.model.hints import Hint, Topic
 from tests.pump.simulation.scenario import QUEUES
 
 _LONGEST_RETRY = 1.0  # A pump waits no longer than this before it repeats a call that failed.
 _TROUBLES = ("refused", "slow request", "slow answer", "lost answer", "late request")
+
+
+def _unheard(arrive):
+    with suppress(JobNotFound, LeaseLost):
+        arrive()
 
 
 class Network:
@@ -35,7 +41,7 @@ class Network:
             back += chance.uniform(0, 4) * trouble.endswith("answer")
         arrive = partial(self._world.database.run, operation, worker)
         if trouble == "late request" or there > timeout:  # The server goes ahead without a caller.
-            self._scheduler.at(now + there, arrive)
+            self._scheduler.at(now + there, _unheard, arrive)
             trouble, there, back = "late request", 0, timeout if there > timeout else back
         elif there + back > timeout:
             trouble, back = "lost answer", timeout - there

@@ -63,12 +63,17 @@ class Database:
         self._world = world
         self.connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=512)
         _migrated().connection.backup(self.connection)
+        self.connection.create_function("julianday", 1, self._julian_day)
         self.committing = Counter()  # Enqueues by queue.
         self._notifying = set()
         self._hints = []
         self._flushed = None  # While a crash is coming, this is a copy of what is on the disk.
         self._outage_seconds = 0
         self.client = Client(self.adopt(MemoryStore(self.connection, self.on_commit)))
+
+    def _julian_day(self, _):
+        """The trigger that takes a signal reads the clock in SQL."""
+        return (EPOCH + self._world.scheduler.now) / 86_400 + 2_440_587.5
 
     def adopt(self, store):
         store.dialect = _migrated().dialect  # It has the statements compiled already.
@@ -104,6 +109,10 @@ class Database:
             result = operation()
         if self.connection.total_changes != changes:
             self._world.invariants.on_write(self.connection, caller)
+            [(logged,)] = self.connection.execute("SELECT hint_log FROM pumphouse_installation")
+            if logged:  # A trigger can send a hint only by this log.
+                self._hints += [Hint(Topic.WORK, line[2:]) for line in logged.splitlines()]
+                self.connection.execute("UPDATE pumphouse_installation SET hint_log = ''")
         hints, self._hints = self._hints, []
         for hint in hints:
             self._world.network.broadcast(hint)

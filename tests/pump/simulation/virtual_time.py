@@ -251,6 +251,14 @@ class EventLoop(asyncio.AbstractEventLoop):
         if not self._process.is_closed:
             self._on_unhandled(context)
 
+    # A PythonRunner hooks into these, for handlers that exit or call on threads. None here does.
+
+    def get_task_factory(self):
+        return None
+
+    def set_task_factory(self, factory):
+        pass
+
     def get_debug(self):
         return False
 

@@ -127,27 +127,30 @@ class SimulatedWorker:
         return nullcontext()
 
     async def run(self, run):
-        job, attempt = self._world.jobs[run.job.id], run.job.attempt
         self.running += 1
         self._invariants.check(self.running <= self.plan.concurrency, "a pump exceeded its slots")
         self._invariants.check(_JOB_STATE.get() is None, "one job's state reached another")
         _JOB_STATE.set(run.job.id)
         self._invariants.on_start(self, run)
         try:
-            if job.timeout and attempt == 1:
-                await self._ignore_cancellation(job.hangs_for)
-            await asyncio.sleep(job.seconds)
-            if job.kills_worker:
-                self.crash()
-                await asyncio.Event().wait()
-            if attempt <= job.failures:
-                raise SystemExit if job.exits else Injected
+            await self.work(run)
             return msgspec.json.encode(run.lease.token)
         finally:
             self._invariants.on_end(run)
             if self.running == self.plan.concurrency:
                 self.excuse(0)
             self.running -= 1
+
+    async def work(self, run):
+        job, attempt = self._world.jobs[run.job.id], run.job.attempt
+        if job.timeout and attempt == 1:
+            await self._ignore_cancellation(job.hangs_for)
+        await asyncio.sleep(job.seconds)
+        if job.kills_worker:
+            self.crash()
+            await asyncio.Event().wait()
+        if attempt <= job.failures:
+            raise SystemExit if job.exits else Injected
 
     async def _ignore_cancellation(self, seconds):
         until = self._scheduler.now + seconds

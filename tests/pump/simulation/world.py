@@ -16,11 +16,13 @@ _HORIZON = 200.0
 
 
 class World:
+    Worker, Invariants = SimulatedWorker, Invariants
+
     def __init__(self, scenario, with_hints):
         self.scenario = scenario
         self.is_perfect = with_hints and scenario.is_calm and not scenario.hint_trouble
         self.scheduler = Scheduler()
-        self.invariants = Invariants(self)
+        self.invariants = self.Invariants(self)
         self.network = Network(self, with_hints)
         self.database = Database(self)
         self.jobs = {}  # The plan of each job that has been enqueued, by its id.
@@ -57,7 +59,7 @@ class World:
         scenario, scheduler, invariants = self.scenario, self.scheduler, self.invariants
         # A worker that was paused may still try to write after the last job has ended.
         faults_end = max((fault.at + fault.seconds + 1 for fault in scenario.faults), default=0)
-        while len(invariants.ended) < len(scenario.jobs) or scheduler.now < faults_end:
+        while not invariants.have_all_ended or scheduler.now < faults_end:
             scheduler.step()
             invariants.check(scheduler.now < _HORIZON, "a job never ended")
             if invariants.broken:
@@ -67,7 +69,7 @@ class World:
             raise Broken(invariants.broken)
 
     def _start(self, plan):
-        worker = SimulatedWorker(self, plan)
+        worker = self.Worker(self, plan)
         self._processes.append(worker.process)
         return worker
 

@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from pumphouse.client.client import Client, Progress
 from pumphouse.errors import JobNotFound, WaitTimeout
@@ -39,15 +40,15 @@ def _gave_up(client: Client, job_id: int, timeout: float) -> WaitTimeout:
 
 
 def change_each(
-    client: Client, action: Action, ids: Iterable[int]
+    client: Client, action: Action, ids: Iterable[int], from_start: bool = False
 ) -> Iterator[tuple[int, bool | JobNotFound]]:
     """Apply the action to each job, in an order that is safe for ordering keys.
 
     Yields each id with whether it was changed. One that cannot be changed stops no other.
     """
-    change = {
+    change: dict[Action, Callable[[int], bool]] = {
         Action.CANCEL: client.cancel,
-        Action.RETRY: client.retry,
+        Action.RETRY: partial(client.retry, from_start=from_start),
         Action.DELETE: client.delete,
     }
     checked = {validation.job_id(each) for each in ids}

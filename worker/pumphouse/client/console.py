@@ -3,11 +3,14 @@
 import logging
 import threading
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
 from pumphouse.client.client import Client
-from pumphouse.engine import actions, family, job_actions, single_actions, workers
+from pumphouse.engine import actions, control, family, job_actions, single_actions, workers
 from pumphouse.errors import PumphouseError, StoreUnavailable
+from pumphouse.model.actions import Origin
+from pumphouse.model.jobs import State
 
 _log = logging.getLogger("pumphouse.dashboard")
 
@@ -39,6 +42,11 @@ class Console:
         self.change_limits = partial(single_actions.change_limits, store)
         self.run_schedule = partial(single_actions.run_schedule, store)
         self.enqueue_copy = partial(single_actions.enqueue_copy, store)
+        self.send_signal = partial(single_actions.send_signal, store)
+
+    def restart(self, origin: Origin, job_id: int, state: State, shown_at: datetime) -> None:
+        to_review = single_actions.restart(self._store, origin, job_id, state, shown_at)
+        control.release_what_follows(self._store, to_review)
 
     def close(self) -> None:
         """Each action ends the part that it is at, and can be continued from its page."""

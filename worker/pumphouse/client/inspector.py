@@ -3,7 +3,7 @@
 Unlike `Client`, this is not public. What users' programs may read is on the client.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
@@ -12,6 +12,7 @@ from pumphouse.engine import (
     declarations,
     demand,
     diagnosis,
+    explain,
     failures,
     figures,
     installation,
@@ -19,6 +20,7 @@ from pumphouse.engine import (
     paging,
     search,
     stats,
+    step_pages,
     waiting,
 )
 from pumphouse.engine.ids import reused
@@ -29,8 +31,9 @@ from pumphouse.model.failures import FailureGroups
 from pumphouse.model.filters import Count, JobFilter, Meaning, Page, checked_filter
 from pumphouse.model.findings import HealthChecks
 from pumphouse.model.hints import HintReach
-from pumphouse.model.jobs import JobRecord, not_found
+from pumphouse.model.jobs import JobDetails, JobRecord, State, not_found
 from pumphouse.model.stats import Overview, Selection
+from pumphouse.model.step_records import StepRecord
 from pumphouse.model.tallies import MOST_RANKED
 from pumphouse.stores import Location, Password, Store, migrations, store_for
 from pumphouse.stores.subscription import Callback, Subscription
@@ -169,6 +172,22 @@ class Inspector:
         if found := next(self.raw_jobs([job_id]), None):
             return found
         raise not_found(job_id)
+
+    def outline(self, job_id: int) -> JobDetails:
+        """As `Client.details`, without the job's args and result, or the results of its steps."""
+        if found := explain.details(self.store, validation.job_id(job_id), with_payloads=False):
+            return found
+        raise not_found(job_id)
+
+    def step_results(
+        self, job_id: int, steps: Sequence[StepRecord]
+    ) -> Sequence[step_pages.Excerpt | None]:
+        return step_pages.excerpts(self.store, job_id, steps) if steps else []
+
+    def waits(self, jobs: Iterable[JobRecord]) -> dict[int, str]:
+        """For each of the jobs that is suspended, a few words for what it waits for."""
+        ids = [job.id for job in jobs if job.state is State.PENDING]
+        return step_pages.waits(self.store, ids) if ids else {}
 
     def parent_ids(self, job_id: int) -> list[int]:
         """Raises as `Client.parents` does."""

@@ -26,6 +26,7 @@ from pumphouse.model.step_records import NewStep, StepKind
 from pumphouse.stores import Store, caller_connection
 from pumphouse.stores.steps import Steps
 from pumphouse.telemetry.producer import sending
+from pumphouse.telemetry.stepping import stepping
 from pumphouse.util.threads import running_loop
 
 T = TypeVar("T")
@@ -123,23 +124,26 @@ class Journal:
             if (text := (await self._read(how)).get((StepKind.STEP, name))) is not None:
                 return step_results.decoded(name, text, wanted)
             self._add(name, 1, 0)
-            began, outer = time.monotonic(), _INSIDE.set(name)
-            try:
-                value = await how.work(name, partial(function, *args), connection is not None)
-            except BaseException:
-                self._add(name, -1, 0)
-                raise
-            finally:
-                _INSIDE.reset(outer)
-            duration = int((time.monotonic() - began) * MICROSECONDS)
-            text = step_results.encoded(name, value, wanted)
-            value = step_results.decoded(name, text, wanted)
-            self._add(name, 0, len(text.encode()))
-            step = NewStep(*self._lease, name, text, duration)
-            await (
-                self._record(how, step) if connection is None else self._join(how, step, connection)
-            )
-            return value
+            with stepping("step", name):
+                began, outer = time.monotonic(), _INSIDE.set(name)
+                try:
+                    value = await how.work(name, partial(function, *args), connection is not None)
+                except BaseException:
+                    self._add(name, -1, 0)
+                    raise
+                finally:
+                    _INSIDE.reset(outer)
+                duration = int((time.monotonic() - began) * MICROSECONDS)
+                text = step_results.encoded(name, value, wanted)
+                value = step_results.decoded(name, text, wanted)
+                self._add(name, 0, len(text.encode()))
+                step = NewStep(*self._lease, name, text, duration)
+                await (
+                    self._record(how, step)
+                    if connection is None
+                    else self._join(how, step, connection)
+                )
+                return value
 
     async def sleep(self, how: Blocking, name: str, duration: Duration) -> None:
         length = microseconds(seconds(duration, "duration"))
@@ -159,7 +163,7 @@ class Journal:
             new = inserts.of_jobs(
                 jobs if is_new else (), run.traceparent, run.tracestate, self._client.on_enqueue
             )
-            with sending(new) if new.args else nullcontext():
+            with stepping("children", name), sending(new) if new.args else nullcontext():
                 texts = await how.call(children.run, *self._lease, name, new)
             if texts is not None:
                 self._add(name, is_new, sum(map(len, texts)))
@@ -239,7 +243,8 @@ class Journal:
         with self._using(name, is_wait=True):
             if (kind, name) in (ended := await self._read(how)):
                 return ended[kind, name]
-            entry: step_records.Entry = await how.call(wait, *self._lease, name, length)
+            with stepping(kind.name.lower(), name):
+                entry: step_records.Entry = await how.call(wait, *self._lease, name, length)
             if entry.has_ended:
                 self._add(name, 1, len((entry.result or "").encode()))
                 return entry.result

@@ -141,6 +141,21 @@ def copy_job(console: Console, request: Request) -> int:
     return origin.id
 
 
+def send_signal(console: Console, request: Request) -> int:
+    given, origin = request.given, _origin(console, request)
+    name = validation.name(given.get("name", ""), "Signal", validation.MAX_KEY)
+    value = parse_args(given.get("value", "").strip() or "null", "The signal's value")
+    console.send_signal(origin, pages.job_id(given["id"]), _shown_at(console, request), name, value)
+    return origin.id
+
+
+def restart_job(console: Console, request: Request) -> int:
+    given, origin = request.given, _origin(console, request)
+    job_id, state = _ticked(f"{given['id']}:{given.get('state', '')}")
+    console.restart(origin, job_id, state, _shown_at(console, request))
+    return origin.id
+
+
 def page(console: Console, request: Request) -> Values:
     record, back = _record(console, request), "/jobs"
     if (targets := record.targets) and not request.user.sees_payloads:

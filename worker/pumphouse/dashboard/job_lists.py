@@ -70,6 +70,7 @@ def job_list(console: Console, request: Request) -> Values:
         "fields": FILTER_WORDS,
         "state": states[0] if len(states) == 1 else None,
         "presence": pages.presence(console, page.jobs),
+        "waits": inspector.waits(page.jobs),
     }
 
 
@@ -93,7 +94,12 @@ def search(console: Console, request: Request) -> Values:
     page = inspector.page(filter_for(request.user, pairs), pages.PAGE // 2)
     found.append(_Found(f"With this text in their {places}", pairs, page))
     jobs = [job for each in found for job in each.page.jobs]
-    return {"sought": text, "found": found, "presence": pages.presence(console, jobs)}
+    return {
+        "sought": text,
+        "found": found,
+        "presence": pages.presence(console, jobs),
+        "waits": inspector.waits(jobs),
+    }
 
 
 def failures(console: Console, request: Request) -> Values:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from pumphouse.client.console import Console
-from pumphouse.dashboard import family_tree, filters, story, wording
+from pumphouse.dashboard import family_tree, filters, step_list, story, wording
 from pumphouse.dashboard.messages import Forbidden, Request
 from pumphouse.dashboard.rendering import Values
 from pumphouse.errors import InvalidInput
@@ -20,6 +20,7 @@ from pumphouse.model.workers import Presence
 PAGE = 50
 _WORKERS = 100
 _GONE_WORKERS = 30
+_NEVER_RESTARTED = (State.RUNNING, State.SUCCEEDED)
 _COUNTED = 40_000  # About this many jobs of each state are counted, over all queues on a page.
 
 
@@ -95,6 +96,7 @@ def worker(console: Console, request: Request) -> Values:
         "lost": lost,
         "has_more_lost": len(lost_ids) > PAGE,
         "presence": presence(console, running.jobs + lost),
+        "waits": inspector.waits(lost),
     }
 
 
@@ -110,11 +112,15 @@ def schedule(console: Console, request: Request) -> Values:
 
 
 def job(console: Console, request: Request) -> Values:
-    details = console.client.details(job_id(request.given["id"]))
+    details = console.inspector.outline(job_id(request.given["id"]))
     record, now = details.job, console.inspector.now()
     family = console.family(record.id)
-    is_due = record.state is State.PENDING and record.run_at <= now
-    unfit = (Action.RETRY if is_due else None, Action.CANCEL if record.cancel_requested else None)
+    # To run a suspended job now would only suspend it again.
+    cannot_run = details.is_suspended or (record.state is State.PENDING and record.run_at <= now)
+    unfit = (
+        Action.RETRY if cannot_run else None,
+        Action.CANCEL if record.cancel_requested else None,
+    )
     return {
         "details": details,
         "job": record,
@@ -124,6 +130,9 @@ def job(console: Console, request: Request) -> Values:
         "drawing": family_tree.rows(family, Member(record.id, record.state, record.kind)),
         "verbs": [each for each in wording.verbs_for(record.state) if each[0] not in unfit],
         "presence": presence(console, [record]),
+        "waits": console.inspector.waits([record]),
+        "steps": step_list.of(console, request, details),
+        "can_restart": bool(details.steps) and record.state not in _NEVER_RESTARTED,
         "polling_is_normal": polling_is_normal(console),
     }
 
@@ -137,3 +146,15 @@ def job_to_copy(console: Console, request: Request) -> JobRecord:
 def copy_form(console: Console, request: Request) -> Values:
     record = job_to_copy(console, request)
     return {"job": record, "args": filters.indented(record.args)}
+
+
+def restart_form(console: Console, request: Request) -> Values:
+    if not request.user.may_act:
+        raise Forbidden("To start a job afresh you must be allowed to make changes.")
+    details = console.inspector.outline(job_id(request.given["id"]))
+    return {
+        "job": details.job,
+        "steps": details.steps,
+        "open_children": sum(each.children_left for each in details.steps),
+        "can_restart": details.job.state not in _NEVER_RESTARTED,
+    }

@@ -30,6 +30,7 @@ _PAGES: dict[str, tuple[str, Callable[[Console, Request], Values]]] = {
     "/jobs": ("jobs", job_lists.job_list),
     "/jobs/(?P<id>[^/]+)": ("job", pages.job),
     "/jobs/(?P<id>[^/]+)/copy": ("copy", pages.copy_form),
+    "/jobs/(?P<id>[^/]+)/restart": ("restart", pages.restart_form),
     "/search": ("search", job_lists.search),
     "/failures": ("failures", job_lists.failures),
     "/workers": ("workers", pages.worker_list),
@@ -42,6 +43,8 @@ _PAGES: dict[str, tuple[str, Callable[[Console, Request], Values]]] = {
 _BUTTONS: dict[str, Callable[[Console, Request], int]] = {
     "/jobs": actions.change_jobs,
     "/jobs/(?P<id>[^/]+)/copy": actions.copy_job,
+    "/jobs/(?P<id>[^/]+)/signal": actions.send_signal,
+    "/jobs/(?P<id>[^/]+)/restart": actions.restart_job,
     "/queues/(?P<step>pause|resume)": actions.set_paused,
     "/queues/limits": actions.change_limits,
     "/schedules/run": actions.run_schedule,

@@ -15,6 +15,8 @@ WAKE_WORDS = {
 ACTION_WORDS = {
     "retry": "Retried",
     "run_now": "Made due now",
+    "restart": "Started afresh",
+    "signal": "Sent a signal",
     "cancel": "Cancelled",
     "ask_to_stop": "Told to stop",
     "copy": "Copied to",

@@ -115,21 +115,23 @@ def _change(
 
 def restart(store: Store, job_id: int) -> bool:
     """Forget the job's steps and signals, cancel its children, and retry it."""
-    changed = _restart(store, job_id)
+    changed = forget_and_retry(store, job_id, job_actions.this_program())
     release_what_follows(store, changed.to_review)
     return bool(changed.ids)
 
 
 @transaction(Mode.WRITE)
-def _restart(session: Session, job_id: int) -> _Changed:
+def forget_and_retry(session: Session, job_id: int, origin: Origin) -> _Changed:
     jobs = lock(session, [job_id])
     if not jobs or jobs[0].state in (StoredState.RUNNING, StoredState.SUCCEEDED):
         return _Changed([], set())
     session.wake(*(to_review := history.cancel_children(session, [job_id])))
     had_steps = steps.forget(session, [job_id])
     session.run(_sql.unsuspend, id=job_id)
-    changed = change_locked(session, Action.RETRY, jobs, job_actions.this_program())
-    return _Changed([job_id] if had_steps else changed.ids, to_review | changed.to_review)
+    changed = _retry(session, jobs)
+    session.wake(*changed.to_review)
+    job_actions.add(session, ids := [job_id] if had_steps else changed.ids, "restart", origin)
+    return _Changed(ids, to_review | changed.to_review)
 
 
 def first_few(session: Session, action: Action, ids: list[int]) -> list[int]:

@@ -25,8 +25,8 @@ _MOST_CHILDREN = 1_000
 
 
 @transaction(Mode.READ)
-def details(session: Session, job_id: int) -> JobDetails | None:
-    if (job := search.get_many.within(session, [job_id]).get(job_id)) is None:
+def details(session: Session, job_id: int, with_payloads: bool = True) -> JobDetails | None:
+    if (job := search.get_many.within(session, [job_id], with_payloads).get(job_id)) is None:
         return None
     attempts = [_attempt(row) for row in reversed(session.run(_sql.attempts, id=job_id))]
     if job.state in (State.RUNNING, State.SUCCEEDED) and job.claimed_at:
@@ -44,7 +44,7 @@ def details(session: Session, job_id: int) -> JobDetails | None:
                 error=None,
             )
         )
-    steps, awaited = step_details.records(session, job_id)
+    steps, awaited = step_details.records(session, job_id, with_payloads)
     is_later = job.state is State.PENDING and job.run_at > validation.moment(session.now)
     if is_suspended := is_later and bool(awaited):
         found: Holdup | None = Holdup(Cause.NONE, step_details.sentence(job, awaited))

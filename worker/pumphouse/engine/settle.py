@@ -28,7 +28,10 @@ _ERROR = Verdict.ERROR  # This is the common case, and an enum lookup costs as m
 _PUT_OFF = (Verdict.SNOOZED, Verdict.SUSPENDED, Verdict.HANDED_BACK)
 _ENDLESS = (Verdict.SNOOZED.value, Verdict.SUSPENDED.value)
 _SPEND_NO_ATTEMPT = (*_PUT_OFF, Verdict.UNSERVED, Verdict.SPENT)
-_NO_WAIT = "The job asked to be suspended, but this run has no sleep or wait that is still open."
+_NO_WAIT = (
+    "The job asked to be suspended, as the answer 425 does, but this run has no sleep or wait that"
+    " is still open."
+)
 
 
 class _Leased(Struct, gc=False):
@@ -46,6 +49,7 @@ class _Leased(Struct, gc=False):
     created_at: int
     run_at: int
     concurrency_key: str | None
+    suspended_by: int | None
 
 
 class Settled(NamedTuple):
@@ -83,7 +87,10 @@ def settle(
         if outcome.progress is not None:
             progress.append((job.id, outcome.progress))
         wakes_at = None
-        if outcome.verdict is Verdict.SUSPENDED and not (
+        if job.suspended_by == job.token and not job.committed:  # See remote_waits.py.
+            outcome.verdict, outcome.result, outcome.error = Verdict.SUSPENDED, None, None
+            wakes_at = steps.wake_time(session, job.id, job.token) or session.now
+        elif outcome.verdict is Verdict.SUSPENDED and not (
             wakes_at := steps.wake_time(session, job.id, job.token)
         ):
             outcome.verdict, outcome.error = _ERROR, _NO_WAIT
@@ -141,6 +148,7 @@ def settle(
                 "unserved": int(verdict is Verdict.UNSERVED),
                 "never_expires": None if outcome.is_unused else 1,
                 "error": outcome.error,
+                "traceparent": outcome.traceparent,
             }
         )
     store_progress(session, progress)

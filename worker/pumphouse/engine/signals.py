@@ -3,7 +3,7 @@
 from pumphouse.model import payloads, validation
 from pumphouse.model.jobs import not_found
 from pumphouse.stores import caller_connection
-from pumphouse.stores.base import Mode, Store
+from pumphouse.stores.base import Mode, Session, Store
 from pumphouse.stores.steps import Steps, drive
 
 
@@ -25,10 +25,11 @@ def send(store: Store, job_id: int, name: str, value: object, connection: object
     if connection is not None:
         sending = _sending(store, job_id, name, value)
         return _answer(job_id, caller_connection.run_on(store, connection, sending))
-    is_first = store.transact(
-        lambda session: drive(_sending(store, job_id, name, value), session.execute), Mode.WRITE
-    )
-    return _answer(job_id, is_first)
+    return store.transact(lambda session: send_within(session, job_id, name, value), Mode.WRITE)
+
+
+def send_within(session: Session, job_id: int, name: str, value: object) -> bool:
+    return _answer(job_id, drive(_sending(session.store, job_id, name, value), session.execute))
 
 
 async def send_async(

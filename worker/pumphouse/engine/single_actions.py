@@ -1,14 +1,15 @@
-"""The recorded actions that take one transaction: on a queue, a schedule, or a copy of a job."""
+"""The recorded actions that take one transaction: on a queue, a schedule, or one job."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, cast
 
-from pumphouse.engine import actions, job_actions, queues, schedules
+from pumphouse.engine import actions, control, job_actions, queues, schedules, search, signals
 from pumphouse.engine.transaction import transaction
 from pumphouse.errors import InvalidInput
 from pumphouse.model import inserts
 from pumphouse.model.actions import ActionRecord, Origin
-from pumphouse.model.jobs import NewJob
+from pumphouse.model.jobs import NewJob, State, not_found
 from pumphouse.model.queues import LimitChanges, Limits, limit_as_text
 from pumphouse.stores.base import Mode, Session
 
@@ -78,3 +79,59 @@ def enqueue_copy(session: Session, origin: Origin, original_id: int, copy: NewJo
         job_actions.add(session, [record.job_id], "copy_of", origin, original_id)
 
     actions.once(session, origin, fill_in)
+
+
+@transaction(Mode.WRITE)
+def send_signal(
+    session: Session, origin: Origin, job_id: int, shown_at: datetime, name: str, value: object
+) -> None:
+    def fill_in(record: ActionRecord) -> None:
+        is_first = signals.send_within(session, job_id, name, value)
+        # The signal has locked the job, so a fresh start cannot come between it and this check.
+        _refuse_if_restarted(session, job_id, shown_at)
+        record.target_id, record.summary = job_id, f'Sent job {job_id} the signal "{name}".'
+        if is_first:
+            job_actions.add(session, [job_id], "signal", origin)
+        else:
+            record.summary = (
+                f'Nothing was changed: job {job_id} already has the signal "{name}", or no longer'
+                " waits for it."
+            )
+
+    actions.once(session, origin, fill_in)
+
+
+@transaction(Mode.WRITE)
+def restart(
+    session: Session, origin: Origin, job_id: int, state: State, shown_at: datetime
+) -> set[str]:
+    """Returns the queues to review."""
+    to_review: set[str] = set()
+
+    def fill_in(record: ActionRecord) -> None:
+        control.lock(session, [job_id])
+        if (job := search.get_many.within(session, [job_id], False).get(job_id)) is None:
+            raise not_found(job_id)
+        _refuse_if_restarted(session, job_id, shown_at)
+        if job.state is not state or (job.finished_at or job.claimed_at or shown_at) > shown_at:
+            raise InvalidInput(
+                f"Nothing was changed: job {job_id} has moved on since it was shown. Look at it"
+                " again."
+            )
+        changed = control.forget_and_retry.within(session, job_id, origin)
+        if not changed.ids:
+            raise InvalidInput(f"Nothing was changed: job {job_id} is in the state {job.state}.")
+        to_review.update(changed.to_review)
+        record.target_id, record.summary = job_id, f"Started job {job_id} afresh."
+
+    actions.once(session, origin, fill_in)
+    return to_review
+
+
+def _refuse_if_restarted(session: Session, job_id: int, shown_at: datetime) -> None:
+    for line in job_actions.of_job.within(session, job_id):
+        if line.verb == "restart" and line.at > shown_at:
+            raise InvalidInput(
+                f"Nothing was changed: {line.actor} has started job {job_id} afresh since it was"
+                " shown. Look at it again."
+            )

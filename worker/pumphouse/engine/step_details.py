@@ -15,11 +15,13 @@ _sql = Statements(__file__)
 _SHOWN_BYTES = 8 * 2**20
 
 
-def records(session: Session, job_id: int) -> tuple[list[StepRecord], list[StepRecord]]:
+def records(
+    session: Session, job_id: int, with_results: bool
+) -> tuple[list[StepRecord], list[StepRecord]]:
     """All of them in order of time, and those on which the job was last suspended."""
     if not (rows := session.run(_sql.steps, id=job_id, count=2 * MAX_STEPS)):
         return [], []
-    most, room = 0, _SHOWN_BYTES  # The largest results are the ones to be left out.
+    most, room = 0, _SHOWN_BYTES * with_results  # The largest results are the ones left out.
     for size in sorted(row[6] for row in rows if row[0] != StepKind.CHILDREN):
         if (room := room - size) < 0:
             break

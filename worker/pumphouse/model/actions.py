@@ -90,6 +90,7 @@ class ActionRecord(Struct, kw_only=True):
     summary: str = ""
     queue: str | None = None
     job_id: int | None = None  # It enqueued this job.
+    target_id: int | None = None  # It changed this job.
     # An action on jobs has these.
     targets: Targets | None = None
     effects: Effects = field(default_factory=Effects)
@@ -110,7 +111,7 @@ class JobAction(NamedTuple):
     """A line in one job's story."""
 
     at: datetime
-    verb: str  # This is retry, run_now, cancel, ask_to_stop, copy or copy_of.
+    verb: str  # The dashboard's ACTION_WORDS lists these.
     actor: str
     action_id: int | None  # This is None if a program or the command did it.
     other_job_id: int | None

@@ -48,6 +48,7 @@ class Outcome(Struct, gc=False):
     delay: float = 0  # The job is due after this many seconds. For an ERROR, 0 means a backoff.
     progress: str | None = None  # This is the last progress, if it is not stored yet.
     has_expired: bool = False  # The job is HANDED_BACK because it may no longer start.
+    traceparent: str | None = None  # This is the span of a traced run that did not succeed.
 
     @property
     def is_unused(self) -> bool:

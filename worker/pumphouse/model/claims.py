@@ -75,6 +75,7 @@ class Extras(Struct, array_like=True, gc=False):
     scheduled_for: int | None = None
     tags: str | None = None
     tracestate: str | None = None  # SQL may have stored this unchecked.
+    previous_run: str | None = None  # This is a traceparent, and only a job with steps has it.
     stepped: int | None = None  # This is set if an earlier run has recorded a step or a wait.
     coalesce_key: str | None = None
 

@@ -14,6 +14,7 @@ from pumphouse.client.async_client import AsyncClient
 from pumphouse.errors import InvalidInput, JobNotFound, LeaseLost, PumphouseError, StoreError
 from pumphouse.model import validation
 from pumphouse.server.guards import Refusal, refuse_browsers
+from pumphouse.server.step_views import StepViews
 from pumphouse.server.views import Views
 from pumphouse.util import ports
 
@@ -24,10 +25,10 @@ log.addFilter(
 )
 
 _CLOSING_SECONDS = 1.0
-_JOB_PATH = re.compile(r"/jobs/([0-9]{1,19})(/.*)?")
+_JOB_PATH = re.compile(r"/jobs/([0-9]{1,19})(/[a-z]+)?(?:/(.+))?", re.DOTALL)
 _STATUSES = {InvalidInput: 400, JobNotFound: 404, LeaseLost: 409}
 
-# A view takes the request and the path's id, if it has one. It returns a response, or its JSON.
+# A view takes the request and the id and name in its path. It returns a response, or its JSON.
 _View = Callable[..., Awaitable[object]]
 
 
@@ -48,13 +49,18 @@ async def serving(client: AsyncClient, port: int) -> AsyncIterator[None]:
 
 class _Api:
     def __init__(self, client: AsyncClient) -> None:
-        views = Views(client)
+        views, steps = Views(client), StepViews(client)
         self._routes: dict[str, dict[str, _View]] = {
             "/jobs": {"GET": views.list_jobs, "POST": views.enqueue},
             "/jobs/{id}": {"GET": views.get, "DELETE": views.cancel},
             "/jobs/{id}/parents": {"GET": views.parents},
             "/jobs/{id}/progress": {"PUT": views.report_progress},
             "/jobs/{id}/retry": {"POST": views.retry},
+            "/jobs/{id}/steps/{name}": {"GET": steps.read, "PUT": steps.record},
+            "/jobs/{id}/sleeps/{name}": {"PUT": steps.sleep},
+            "/jobs/{id}/waits/{name}": {"PUT": steps.wait},
+            "/jobs/{id}/children/{name}": {"PUT": steps.run_children},
+            "/jobs/{id}/signals/{name}": {"POST": steps.signal},
             "/openapi.yaml": {"GET": _describe},
         }
 
@@ -73,14 +79,18 @@ class _Api:
             return _json({"error": str(error)}, 500 if refused else 503, {"Retry-After": "1"})
 
     def _call_view(self, request: web.BaseRequest) -> Awaitable[object]:
-        route, ids = request.path, []
-        if (found := _JOB_PATH.fullmatch(route)) and int(found[1]) <= validation.MAX_ID:
-            route, ids = "/jobs/{id}" + (found[2] or ""), [int(found[1])]
-        if "{" in request.path or not (views := self._routes.get(route)):
+        # A path that spells out a route's placeholder must not match that route.
+        route, job_id, name = request.path.replace("{", "%7B"), None, None
+        if (found := _JOB_PATH.fullmatch(request.path)) and int(found[1]) <= validation.MAX_ID:
+            job_id, name = int(found[1]), found[3]
+            route = "/jobs/{id}" + (found[2] or "") + ("/{name}" if name else "")
+        if not (views := self._routes.get(route)):
             raise Refusal(404, f"There are {', '.join(self._routes)}. An id is as in /jobs/42.")
         if not (view := views.get(request.method)):
             raise Refusal(405, f"Use {' or '.join(views)} here.", Allow=", ".join(views))
-        return view(request, *ids)
+        if name:
+            return view(request, job_id, validation.name(name, "name", validation.MAX_KEY))
+        return view(request) if job_id is None else view(request, job_id)
 
 
 async def _describe(_: web.BaseRequest) -> web.Response:

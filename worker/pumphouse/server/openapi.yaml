@@ -159,9 +159,15 @@ paths:
       - $ref: "#/components/parameters/Id"
     post:
       operationId: retry
-      summary: Run a failed or cancelled job afresh, or a delayed one now
+      summary: Run a failed or cancelled job again, or a delayed one now
+      parameters:
+        - name: from_start
+          in: query
+          description: With true, the job's steps and signals are forgotten. It may then be suspended, too.
+          schema: {type: boolean, default: false}
       responses:
         "200": {$ref: "#/components/responses/Job"}
+        "400": {$ref: "#/components/responses/Error", description: A parameter is not valid.}
         "403": {$ref: "#/components/responses/Browser"}
         "404": {$ref: "#/components/responses/NotFound"}
         "409": {$ref: "#/components/responses/Error", description: The job's state rules it out.}
@@ -224,9 +230,170 @@ paths:
         "400": {$ref: "#/components/responses/Error", description: The body or the token is not valid.}
         "403": {$ref: "#/components/responses/Browser"}
         "404": {$ref: "#/components/responses/Error", description: The path has no job's id.}
-        "409":
-          $ref: "#/components/responses/Error"
-          description: The token is not that of the job's running attempt, so nothing was written.
+        "409": {$ref: "#/components/responses/Stale"}
+        "413": {$ref: "#/components/responses/Error", description: The body is over 8 MiB.}
+        "415": {$ref: "#/components/responses/Error", description: The body is not application/json.}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /jobs/{id}/steps/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/StepName"
+      - $ref: "#/components/parameters/Token"
+    get:
+      operationId: readStep
+      summary: Read the result of a step, if one is recorded
+      responses:
+        "200":
+          description: Whether the step is recorded, and its result.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/StepResult"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Stale"}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    put:
+      operationId: recordStep
+      summary: Record the result of a step
+      description: The first result under a name stands, so the call is safe to repeat.
+      parameters:
+        - {name: took, in: query, description: How long the work took., schema: {$ref: "#/components/schemas/DurationText"}}
+        - {name: traceparent, in: header, description: The parent of the step's span., schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {description: "Any JSON, up to 4 MiB and 100 levels deep."}
+            example: {payment: 17}
+      responses:
+        "200":
+          description: The result that stands, which is durable.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/StepResult"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Stale"}
+        "413": {$ref: "#/components/responses/Error", description: The body is over 8 MiB.}
+        "415": {$ref: "#/components/responses/Error", description: The body is not application/json.}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /jobs/{id}/sleeps/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/StepName"
+      - $ref: "#/components/parameters/Token"
+    put:
+      operationId: sleep
+      summary: Sleep for a time that counts from the first call
+      parameters:
+        - {name: duration, in: query, required: true, schema: {$ref: "#/components/schemas/DurationText"}}
+      responses:
+        "200":
+          description: The sleep is over.
+          content:
+            application/json:
+              schema: {type: object}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Stale"}
+        "425": {$ref: "#/components/responses/Suspended"}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /jobs/{id}/waits/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/StepName"
+      - $ref: "#/components/parameters/Token"
+    put:
+      operationId: waitForSignal
+      summary: Wait for the signal of this name
+      parameters:
+        - {name: timeout, in: query, description: It counts from the first call., schema: {$ref: "#/components/schemas/DurationText"}}
+      responses:
+        "200":
+          description: The signal has come, or the wait has timed out.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [timed_out, value]
+                properties:
+                  timed_out: {type: boolean}
+                  value: {}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Stale"}
+        "425": {$ref: "#/components/responses/Suspended"}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /jobs/{id}/children/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/StepName"
+      - $ref: "#/components/parameters/Token"
+    put:
+      operationId: runChildren
+      summary: Enqueue jobs once, and wait until all have ended
+      parameters:
+        - {name: traceparent, in: header, description: The children link to this span., schema: {type: string}}
+        - {name: tracestate, in: header, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: array, maxItems: 10000, items: {$ref: "#/components/schemas/NewJob"}}
+            example: [{kind: page.read, args: {page: 1}}]
+      responses:
+        "200":
+          description: The children, in order, however they ended.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs]
+                properties:
+                  jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Stale"}
+        "413": {$ref: "#/components/responses/Error", description: The body is over 8 MiB.}
+        "415": {$ref: "#/components/responses/Error", description: The body is not application/json.}
+        "425": {$ref: "#/components/responses/Suspended"}
+        "500": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /jobs/{id}/signals/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/StepName"
+    post:
+      operationId: signal
+      summary: Send a job a signal, which is kept until it waits for it
+      requestBody:
+        content:
+          application/json:
+            schema: {description: "The value: any JSON, up to 4 MiB and 100 levels deep. By default null."}
+            example: {by: finance}
+      responses:
+        "200":
+          description: Nothing is accepted after a signal of that name, the timeout of its wait or the end of the job.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [accepted]
+                properties:
+                  accepted: {type: boolean}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Browser"}
+        "404": {$ref: "#/components/responses/NotFound"}
         "413": {$ref: "#/components/responses/Error", description: The body is over 8 MiB.}
         "415": {$ref: "#/components/responses/Error", description: The body is not application/json.}
         "500": {$ref: "#/components/responses/Refused"}
@@ -234,6 +401,7 @@ paths:
 components:
   parameters:
     Id: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Id"}}
+    StepName: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Text"}}
     Token:
       name: Pumphouse-Token
       in: header
@@ -249,6 +417,17 @@ components:
       content: &error {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Browser:
       description: The request has an Origin or Sec-Fetch-Site header, or a Host other than loopback.
+      content: *error
+    Invalid:
+      description: The name, a parameter, the body or the token is not valid, or the job is at a limit.
+      content: *error
+    Stale:
+      description: The token is not that of the job's running attempt, so nothing was written.
+      content: *error
+    Suspended:
+      description: >-
+        The wait is not over. Stop, and answer the delivery with 425. The job is suspended whatever
+        the answer is, and is delivered again when the wait is over.
       content: *error
     NotFound:
       description: No retained job has that id.
@@ -284,6 +463,11 @@ components:
         - {type: number, minimum: 0.001, maximum: 3153600000}
         - {type: string, pattern: *duration}
         - {type: "null"}
+    DurationText: {description: "Such as 500ms, 90s, 5m, 2h or 7d.", type: string, pattern: "^[0-9]{1,4}(ms|s|m|h|d)$"}
+    StepResult:
+      type: object
+      required: [recorded, result]
+      properties: {recorded: {type: boolean}, result: {}}
     # Defaults are given in words, since some generators make a field that has one required.
     NewJob:
       description: An option that is null counts as left out.

@@ -15,7 +15,7 @@ from pumphouse.client.leased_job import LeasedJob
 from pumphouse.errors import InvalidInput, WaitTimeout
 from pumphouse.job import progress_text
 from pumphouse.model import filters, inserts, tokens, validation, values
-from pumphouse.model.jobs import JobRecord
+from pumphouse.model.jobs import JobRecord, NewJob
 from pumphouse.server import request_body
 from pumphouse.server.guards import Refusal, body_of
 
@@ -37,8 +37,7 @@ class Views:
     async def enqueue(self, request: web.BaseRequest) -> object:
         jobs = request_body.jobs_in(await body_of(request))
         listed = jobs if isinstance(jobs, list) else [jobs]
-        tracestate = ",".join(request.headers.getall("tracestate", ()))
-        insert_set = inserts.of_jobs(listed, request.headers.get("traceparent"), tracestate or None)
+        insert_set = inserts_for(request, listed)
         try:
             ids = await self._commits.enqueue(insert_set) if listed else []
         except InvalidInput as error:  # The request is well formed, but a parent does not exist.
@@ -56,8 +55,10 @@ class Views:
         await self._client.cancel(job_id)
         return await self._record(job_id)
 
-    async def retry(self, _: web.BaseRequest, job_id: int) -> JobRecord:
-        is_retried = await self._client.retry(job_id)
+    async def retry(self, request: web.BaseRequest, job_id: int) -> JobRecord:
+        refuse_other_parameters(request, "from_start")
+        from_start = filters.flag_from_text(only(request, "from_start", "false"), "from_start")
+        is_retried = await self._client.retry(job_id, from_start=from_start)
         job = await self._record(job_id)
         if not is_retried:
             raise Refusal(
@@ -69,7 +70,7 @@ class Views:
 
     async def report_progress(self, request: web.BaseRequest, job_id: int) -> object:
         text = progress_text(request_body.value_in(await body_of(request)))
-        job = self._leased(request, job_id)
+        job = leased(self._client, request, job_id)
         # A job's reports take turns. That keeps their order, and a flood of them cannot keep the
         # job's row locked, which would make the heartbeat skip its lease.
         async with self._reporting.setdefault(job_id, asyncio.Lock()):
@@ -83,7 +84,7 @@ class Views:
         if empty := [name for name, text in pairs if not text]:
             raise InvalidInput(f"{empty[0]} is empty: give it a value, or leave it out.")
         limit = _number(request, "limit", 100, least=1, most=MAX_PAGE_JOBS)
-        payloads = filters.flag_from_text(_only(request, "payloads", "true"), "payloads")
+        payloads = filters.flag_from_text(only(request, "payloads", "true"), "payloads")
         page = await self._inspector.on_thread(self._inspector.page, where, limit)
         ids = [job.id for job in page.jobs]
         jobs, cut_at = await self._inspector.on_thread(self._encoded, ids, payloads)
@@ -94,10 +95,7 @@ class Views:
         }
 
     async def parents(self, request: web.BaseRequest, job_id: int) -> object:
-        if unknown := request.query.keys() - {"after_id", "limit"}:
-            raise InvalidInput(
-                f"There is no parameter {min(unknown)!r:.60}: use after_id or limit."
-            )
+        refuse_other_parameters(request, "after_id", "limit")
         after_id = _number(request, "after_id", 0, least=0, most=validation.MAX_ID)
         limit = _number(request, "limit", inserts.MAX_PARENTS, least=1, most=inserts.MAX_PARENTS)
         parents = await self._inspector.on_thread(self._inspector.parent_ids, job_id)
@@ -105,11 +103,6 @@ class Views:
         jobs, cut_at = await self._inspector.on_thread(self._encoded, ids[:limit], True)
         last = ids[limit - 1] if len(ids) > limit else None
         return {"jobs": jobs, "next_after_id": cut_at or last}
-
-    def _leased(self, request: web.BaseRequest, job_id: int) -> LeasedJob:
-        if (token := request.headers.get("Pumphouse-Token")) is None:
-            raise InvalidInput("Pumphouse-Token is missing: give that header the job's ce-token.")
-        return LeasedJob(self._client.store, job_id, tokens.lease_number(token, job_id))
 
     async def _record(self, job_id: int) -> JobRecord:
         return await self._inspector.on_thread(self._inspector.raw_job, job_id)
@@ -125,7 +118,23 @@ class Views:
         return jobs, None
 
 
-def _only(request: web.BaseRequest, name: str, default: str) -> str:
+def leased(client: AsyncClient, request: web.BaseRequest, job_id: int) -> LeasedJob:
+    if (token := request.headers.get("Pumphouse-Token")) is None:
+        raise InvalidInput("Pumphouse-Token is missing: give that header the job's ce-token.")
+    return LeasedJob(client.store, job_id, tokens.lease_number(token, job_id))
+
+
+def inserts_for(request: web.BaseRequest, jobs: list[NewJob]) -> inserts.InsertSet:
+    tracestate = ",".join(request.headers.getall("tracestate", ()))
+    return inserts.of_jobs(jobs, request.headers.get("traceparent"), tracestate or None)
+
+
+def refuse_other_parameters(request: web.BaseRequest, *known: str) -> None:
+    if unknown := request.query.keys() - set(known):
+        raise InvalidInput(f"There is no parameter {min(unknown)!r:.60}: use {' or '.join(known)}.")
+
+
+def only(request: web.BaseRequest, name: str, default: str) -> str:
     first, *others = request.query.getall(name, [default])
     if others:
         raise InvalidInput(f"{name} is given more than once: give one value.")
@@ -133,5 +142,5 @@ def _only(request: web.BaseRequest, name: str, default: str) -> str:
 
 
 def _number(request: web.BaseRequest, name: str, default: int, least: int, most: int) -> int:
-    number = values.parse_integer(_only(request, name, str(default)), name)
+    number = values.parse_integer(only(request, name, str(default)), name)
     return validation.integer(number, name, least, most)

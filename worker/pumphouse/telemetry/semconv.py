@@ -9,6 +9,7 @@ ERROR_TYPE = "error.type"
 
 KIND = "pumphouse.job.kind"
 ATTEMPT = "pumphouse.job.attempt"
+STEP = "pumphouse.step.name"
 WAKE_SOURCE = "pumphouse.wake_source"
 WAIT_CAUSE = "pumphouse.wait_cause"
 OUTCOME = "pumphouse.outcome"

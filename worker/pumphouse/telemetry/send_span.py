@@ -48,7 +48,7 @@ def send_span(inserts: InsertSet) -> AbstractContextManager[object] | None:
     parent_context = trace_context.under(parent) if given else None
     span = tracer.start_span(name, parent_context, SpanKind.PRODUCER, attributes)
     _carry(inserts, span.get_span_context())
-    return _as_current_span(span)
+    return as_current_span(span)
 
 
 def _carry(inserts: InsertSet, span: SpanContext) -> None:
@@ -65,7 +65,7 @@ def _tracer(provider: TracerProvider) -> Tracer | None:
 
 
 @contextmanager
-def _as_current_span(span: Span) -> Iterator[None]:
+def as_current_span(span: Span) -> Iterator[None]:
     token = context.attach(trace.set_span_in_context(span))
     try:
         yield

@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 from msgspec import structs
 
-from pumphouse.cli import options, output
+from pumphouse.cli import options, output, step_table
 from pumphouse.cli.filter_options import with_filter
 from pumphouse.cli.group import Group
 from pumphouse.cli.output import Status, json_text, note, print_table, styled, when
@@ -17,12 +17,15 @@ from pumphouse.model import validation
 from pumphouse.model.failures import FailureGroup
 from pumphouse.model.filters import JobFilter
 from pumphouse.model.jobs import Action, Attempt, JobDetails, JobRecord
+from pumphouse.model.json_text import parse_args
+from pumphouse.model.step_records import NEVER_AT
 from pumphouse.util.humanize import counted, error_summary, format_duration, plain
 
 jobs = Group("jobs")
 
 _MOST_LISTED = 100_000
 _LONGEST_PAYLOAD = 4_000
+_RESTART_RULE = "it is running, has succeeded or has no step to forget"
 
 _limit = options.option("--limit -n", "N", "At most.", default=50)
 
@@ -43,7 +46,9 @@ def list_jobs(
         if json:
             output.print_json_list(client.inspector.raw_jobs(ids))
         else:
-            rows = [_row(job) for job in client.inspector.summaries(ids)]
+            listed = list(client.inspector.summaries(ids))
+            waits = client.inspector.waits(listed)
+            rows = [_row(job, waits.get(job.id)) for job in listed]
     if rows:
         print_table(["ID>", "STATE", "QUEUE", "KIND", "TRIES>", "CREATED (UTC)", "ERROR"], rows)
     elif not json:
@@ -86,11 +91,11 @@ def _state(job: JobRecord) -> str:
     return "being cancelled" if job.cancel_requested else job.state
 
 
-def _row(job: JobRecord) -> list[object]:
+def _row(job: JobRecord, wait: str | None) -> list[object]:
     created = f"{job.created_at:%b %d %H:%M:%S}"
     return [
         job.id,
-        _state(job),
+        wait or _state(job),
         job.queue,
         job.kind,
         job.attempt,
@@ -104,9 +109,10 @@ def _row(job: JobRecord) -> list[object]:
 @options.json
 @options.store
 def show(job_id: int, json: bool, url: str | None, schema: str | None) -> None:
-    """Show a job, its attempts, and why it is not running yet."""
+    """Show a job, its attempts and steps, and why it is not running yet."""
     with Client(url, schema=schema) as client:
-        details = client.details(job_id)
+        details = client.details(job_id) if json else client.inspector.outline(job_id)
+        steps = [] if json else step_table.rows_of(client.inspector, details)
         raw = client.inspector.raw_job(job_id)
     job = structs.replace(details.job, args=raw.args, result=raw.result)
     if json:
@@ -123,6 +129,8 @@ def show(job_id: int, json: bool, url: str | None, schema: str | None) -> None:
         print()
         headings = ["TRY>", "OUTCOME", "PICKUP>", "WOKEN BY", "HELD UP BY", "RAN>", "ERROR"]
         print_table(headings, [_attempt_row(each) for each in details.attempts], indent="  ")
+    if steps:
+        step_table.show(steps, len(details.steps))
     if job.error:
         print("\n  Last error:")
         for line in job.error.strip().splitlines():
@@ -141,7 +149,7 @@ def _facts(job: JobRecord, details: JobDetails) -> dict[str, object]:
         "Attempts": f"{job.attempt}{most}",
         "Timeout": job.timeout and format_duration(job.timeout),
         "Created": when(job.created_at),
-        "Due": when(job.run_at),
+        "Due": job.run_at < NEVER_AT and when(job.run_at),
         "Started": when(job.started_at),
         "Finished": when(job.finished_at),
         "Worker": job.worker,
@@ -182,6 +190,23 @@ def _attempt_row(attempt: Attempt) -> list[object]:
     ]
 
 
+@jobs.command()
+@click.argument("job_id", metavar="ID", type=int)
+@click.argument("name")
+@click.argument("value_json", default="null")
+@options.store
+def signal(job_id: int, name: str, value_json: str, url: str | None, schema: str | None) -> int:
+    """Send a job a signal, which is kept until the job waits for it."""
+    with Client(url, schema=schema) as client:
+        if client.signal(job_id, name, parse_args(value_json, "VALUE_JSON")):
+            print(f'Sent job {job_id} the signal "{plain(name)}".')
+            return 0
+    note(
+        f'Nothing was changed: job {job_id} has had the signal "{name}", or no longer waits for it.'
+    )
+    return Status.FAILED
+
+
 def _add_command(
     action: Action, many: Callable[..., int], doing: str, done: str, rule: str, summary: str
 ) -> None:
@@ -189,7 +214,15 @@ def _add_command(
     @click.argument("ids", metavar="[ID]...", type=int, nargs=-1)
     @options.store
     @with_filter
-    def command(where: JobFilter, ids: Sequence[int], url: str | None, schema: str | None) -> int:
+    def command(
+        where: JobFilter,
+        ids: Sequence[int],
+        url: str | None,
+        schema: str | None,
+        from_start: bool = False,
+    ) -> int:
+        if from_start and where:
+            raise InvalidInput("--from-start repeats work that is done, so it takes ids only.")
         if bool(ids) == bool(where):
             raise InvalidInput(
                 f"Say which jobs to {action}: give either ids, or filters such as --state"
@@ -197,20 +230,30 @@ def _add_command(
             )
         with Client(url, schema=schema) as client, output.progress(doing) as advance:
             if ids:
-                changed, status = _change_each(client, action, rule, ids, advance)
+                changed, status = _change_each(
+                    client, action, from_start, _RESTART_RULE if from_start else rule, ids, advance
+                )
             else:
                 changed, status = many(client, progress=advance, **where), 0
         if changed or not status:
             print(f"{done} {counted(changed, 'job')}.")
         return status
 
+    if action is Action.RETRY:
+        options.flag("--from-start", "Forget the jobs' steps and signals.")(command)
+
 
 def _change_each(
-    client: Client, action: Action, rule: str, ids: Sequence[int], advance: Callable[[int], None]
+    client: Client,
+    action: Action,
+    from_start: bool,
+    rule: str,
+    ids: Sequence[int],
+    advance: Callable[[int], None],
 ) -> tuple[int, int]:
     """Returns how many jobs were changed, and the exit status."""
     changed, status = 0, 0
-    for job_id, outcome in bulk.change_each(client, action, ids):
+    for job_id, outcome in bulk.change_each(client, action, ids, from_start):
         if isinstance(outcome, JobNotFound):
             note(str(outcome))
             status = Status.NOT_FOUND
@@ -228,8 +271,8 @@ _add_command(
     Client.retry_many,
     "Retrying",
     "Retried",
-    "only a failed, cancelled or delayed job can be retried",
-    "Run failed or cancelled jobs afresh, or delayed ones now. Filters without --state take"
+    "only a failed, cancelled, delayed or sleeping job can be retried",
+    "Run failed or cancelled jobs again, or delayed ones now. Filters without --state take"
     " the failed ones.",
 )
 _add_command(

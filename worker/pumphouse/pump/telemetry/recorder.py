@@ -180,6 +180,8 @@ class Recorder(Instruments):
         series.record(took if took > 0 else 0.0)
         if self._tracing and (failure or type(run.trace) is JobSpan):
             self._tracing.ended(run, now, verdict, failure, error)
+            if verdict is not _SUCCEEDED and type(run.trace) is JobSpan:
+                outcome.traceparent = run.traceparent
 
     def stalled(self, seconds: float) -> None:
         metrics.STALL[()].record(seconds)

@@ -123,6 +123,8 @@ class Spans:
             links=links,
             start_time=due_at,
         )
+        if job.extras_text and (previous := job.extras.previous_run):
+            links = [*links, Link(trace_context.parse(previous))]
         return self._tracer.start_span(
             f"process {lease.queue}",
             trace_context.under(producer if continues else span.pickup.get_span_context()),

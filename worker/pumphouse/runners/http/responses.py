@@ -9,7 +9,7 @@ from email.utils import mktime_tz, parsedate_tz
 import msgspec
 
 from pumphouse.errors import InvalidInput
-from pumphouse.job import Ended, Snooze
+from pumphouse.job import Ended, Snooze, Waiting
 from pumphouse.model import payloads
 from pumphouse.model.attempts import Verdict
 from pumphouse.runners.failures import UnknownKind, failure
@@ -45,6 +45,8 @@ def error_for(response: Response) -> Ended:
     """The error that ends the attempt, for a status of 300 or more."""
     status, asked = response.status, _retry_after_seconds(response.retry_after)
     delay = 0 if asked is None else min(max(asked, _MIN_DELAY_SECONDS), _MAX_DELAY_SECONDS)
+    if status == 425:
+        return Waiting()
     if status in (429, 503) and delay:
         return Snooze(delay)
     note = ", and redirects are not followed" if status < 400 else ""
