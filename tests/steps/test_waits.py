@@ -116,11 +116,15 @@ async def test_a_signal_can_be_sent_in_sql(stage):
     stage.app.handler("job")(waits)
     await stage.start()
     await stage.suspended(job_id := await stage.client.enqueue("job"))
-    text = {
-        "sqlite": "INSERT INTO pumphouse_signal (job_id, name, value) VALUES ({}, 'go', '[1]')",
-        "sqlserver": "EXEC pumphouse.signal {}, 'go', '[1]'",
-    }.get(stage.client.store.database, "SELECT pumphouse.signal({}, 'go', '[1]')")
-    with closing(own_connection(stage.client.store)) as connection:
+    store = stage.client.store
+    text = store.dialect.expand(
+        {
+            "postgres": "SELECT {schema}.signal({}, 'go', '[1]')",
+            "sqlite": "INSERT INTO {schema}.signal (job_id, name, value) VALUES ({}, 'go', '[1]')",
+            "sqlserver": "EXEC {schema}.signal {}, 'go', '[1]'",
+        }[store.database]
+    )
+    with closing(own_connection(store)) as connection:
         with pytest.raises(Exception, match="never existed"):
             connection.execute(text.format(job_id + 1000))
         connection.rollback()
