@@ -27,6 +27,10 @@ def note(job, text):
 
 @contextmanager
 def plain(job):
+    if job.args == "locked":
+        if (lock := Path(os.environ["NOTES"], "lock")).exists():
+            raise Snooze(60)
+        lock.touch()
     try:
         yield
     except BaseException as error:

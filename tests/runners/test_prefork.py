@@ -69,6 +69,15 @@ async def test_middleware_sees_a_child_that_is_killed(client, sqlite_url, notes)
     assert notes(dead.id) == ["plain: ProcessEnded", "async: ProcessEnded"]
 
 
+async def test_middleware_that_cannot_start_again_does_not_hide_a_death(client, sqlite_url):
+    async with Worker(app, sqlite_url):
+        job_id = client.enqueue("die", "locked")
+        await eventually(lambda: any(each.outcome for each in client.details(job_id).attempts))
+    job = client.get(job_id)
+    assert job.state == "failed"
+    assert "signal 9" in job.error
+
+
 async def test_shutdown_does_not_wait_out_a_long_grace(client, sqlite_url):
     async with Worker(app, sqlite_url, drain_timeout=0):
         job_id = client.enqueue("refuse for long", timeout=0.3)

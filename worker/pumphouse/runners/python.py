@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import Context
@@ -28,6 +29,7 @@ from pumphouse.runners.failures import (
     disarmed,
     encoded_result,
     failure,
+    outline,
     stop_error,
 )
 from pumphouse.runners.middleware import (
@@ -41,6 +43,8 @@ from pumphouse.runners.middleware import (
 from pumphouse.runners.sentinel.watch import Sentinel
 from pumphouse.telemetry.current_job import RUN
 from pumphouse.util.threads import BlockingCall, DaemonThreadPool, running_loop
+
+log = logging.getLogger("pumphouse.jobs")
 
 
 class ThreadRunner(Protocol):
@@ -250,16 +254,25 @@ class PythonRunner:
             return await start(run)
         except ProcessEnded as ended:
             error = stop_error(run) if run.interrupted else ended
+        is_shown = False
 
         def fail(job: Job[Any]) -> None:
+            nonlocal is_shown
+            is_shown = True
             raise error
 
         async def fail_on_loop(job: Job[Any]) -> None:
-            raise error
+            fail(job)
 
         handler = self._app.handlers[run.job.kind]
         prepared = self._prepare(handler, fail_on_loop if is_async(handler.function) else fail)
-        await prepared.call(self._job_of(run, prepared))
+        try:
+            await prepared.call(self._job_of(run, prepared))
+        except Exception as refusal:
+            # It may have met its own lock or row. A Snooze for that would undo the attempt.
+            if is_shown:
+                raise
+            log.warning("Middleware was not told of the child's end: %s", outline(refusal))
         raise error
 
     async def _find_and_prepare(self, kind: str) -> _PreparedHandler:
