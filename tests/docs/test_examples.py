@@ -1,5 +1,6 @@
 """The programs under examples/, run as their READMEs say."""
 
+import os
 import shutil
 
 import httpx
@@ -61,3 +62,25 @@ def test_django_sign_up_is_welcomed_in_its_tests_and_by_the_worker(processes, tm
     worker.wait_for_output("To: ada@example.com", 60)
     assert tests.wait(60) == 0
     assert "Ran 1 test" in tests.output
+
+
+def test_pipeline_survives_a_killed_worker_and_pays_once(processes, sqlite_url, command):
+    def cli(*arguments):
+        return command(*arguments, "--url", sqlite_url)
+
+    options = {"cwd": EXAMPLES / "pipeline", "env": {"PUMPHOUSE_URL": sqlite_url}}
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTHONDONTWRITEBYTECODE": 1}
+    tests = processes.python(
+        "-m", "pytest", "-c", os.devnull, "-p", "no:cacheprovider", ".", cwd=options["cwd"], env=env
+    )
+    first = processes.pumphouse("worker", "pipeline:app", **options)
+    cli("enqueue", "document.process", '{"name": "report", "text": "sales rose| |costs fell"}')
+    first.wait_until(lambda: 'the signal "approval"' in cli("jobs", "show", 1).out, 60)
+    first.kill()
+
+    assert cli("jobs", "signal", 1, "approval", "true").status == 0
+    second = processes.pumphouse("worker", "pipeline:app", "--until-empty", **options)
+
+    assert (second.wait(60), second.stdout) == (0, "Publishing report: Sales Costs\n")
+    assert first.stdout.count("Paying") == 1
+    assert tests.wait(60) == 0 and "2 passed" in tests.output, tests.output

@@ -45,6 +45,27 @@ def test_later_jobs_read_the_results_of_earlier_ones(client, step, run):
     assert run(last)[0].result == [[[0], [1], [2], "merge"], "send"]
 
 
+@row(
+    "`self.replace`, a chord that a task builds",
+    "A chain of tasks that only saves progress",
+    "A task that retries until someone approves",
+)
+def test_one_handler_saves_its_progress_and_waits(app, client, step, run):
+    calls = []
+
+    @app.handler("flow", retry_delay=0.001)
+    def flow(job):
+        job.step("first", calls.append, job.attempt)
+        if job.attempt == 1:
+            raise ConnectionError
+        children = job.run_children("pages", [step.new(number) for number in range(2)])
+        return [*(child.result for child in children), job.wait_for_signal("approval")]
+
+    client.signal(job_id := flow.enqueue(None), "approval", "yes")
+
+    assert (run(job_id)[0].result, calls) == ([[0], [1], "yes"], [1])
+
+
 @row("A chain stops at a failure")
 async def test_chain_waits_for_a_retry_or_is_cancelled(client, workers):
     first = client.enqueue("hold")
