@@ -49,7 +49,7 @@ class _Leased(Struct, gc=False):
     created_at: int
     run_at: int
     concurrency_key: str | None
-    suspended_by: int | None
+    must_suspend: int | None
 
 
 class Settled(NamedTuple):
@@ -87,7 +87,7 @@ def settle(
         if outcome.progress is not None:
             progress.append((job.id, outcome.progress))
         wakes_at = None
-        if job.suspended_by == job.token and not job.committed:  # See remote_waits.py.
+        if job.must_suspend == job.token and not job.committed:  # See remote_waits.py.
             outcome.verdict, outcome.result, outcome.error = Verdict.SUSPENDED, None, None
             wakes_at = steps.wake_time(session, job.id, job.token) or session.now
         elif outcome.verdict is Verdict.SUSPENDED and not (

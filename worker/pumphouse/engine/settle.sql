@@ -1,7 +1,7 @@
 -- name: lock_leased
 SELECT id, token, queue, kind, attempt, max_attempts, retry_delay, leases_lost, cancel_requested,
     committed, CASE WHEN result IS NULL THEN 0 ELSE 1 END, created_at, run_at, concurrency_key,
-    suspended_by
+    must_suspend
 FROM {schema}.job {with skip} WHERE id {in :ids} AND token IS NOT NULL {for skip}
 
 -- name: leases
@@ -55,7 +55,7 @@ SET state = {scheduled}, token = NULL, lease_until = NULL, run_at = :run_at, att
     handed_back_at = CAST(:handed_back_at AS bigint),
     never_expires = COALESCE(CAST(:never_expires AS smallint), never_expires),
     error = COALESCE(:error, error),
-    previous_run = CASE WHEN stepped = 1 THEN COALESCE(:traceparent, previous_run) END
+    previous_run = CASE WHEN stepped > 0 THEN COALESCE(:traceparent, previous_run) END
 {each} WHERE id BETWEEN :id AND :id
 
 -- name: uncount_attempt

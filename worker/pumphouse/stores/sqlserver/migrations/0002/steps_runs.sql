@@ -1,3 +1,7 @@
 -- name: job_previous_run
 -- The traceparent of the last traced run of a job with steps, to which its next run links.
 ALTER TABLE {schema}.job ADD previous_run nvarchar(55) NULL;
+
+-- name: job_must_suspend
+-- Any outcome of the run with this token suspends the job. engine/remote_waits.py says why.
+ALTER TABLE {schema}.job ADD must_suspend bigint NULL;
