@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from pumphouse import App, NewJob, Worker
 from pumphouse.model.attempts import Outcome, Verdict
 from pumphouse.pump.failure_log import LINES_A_SECOND, FailureLog
 from tests.support.waiting import eventually
@@ -24,3 +25,11 @@ async def test_flood_of_one_failure_is_summed_up_and_hides_no_other(caplog):
     await eventually(lambda: caplog.messages[-1] == summary)
     fail("flood", ValueError())
     assert caplog.messages[-1].startswith("Job 1 (flood) failed")
+
+
+async def test_a_kind_with_no_handler_is_logged_once(sqlite_url, client_of, caplog):
+    client = client_of(sqlite_url)
+    ids = client.enqueue_many([NewJob("misspelt"), NewJob("misspelt")])
+    async with Worker(App(), sqlite_url, queues=["default"]):
+        await eventually(lambda: all(client.get(each).unserved for each in ids))
+    assert caplog.text.count('no handler here for the kind "misspelt"') == 1

@@ -278,6 +278,8 @@ class Executor:
             self.instruments.ended(run, outcome, error)
         if outcome.verdict is not _SUCCEEDED and outcome.verdict in FAILURES:
             self.failure_log.add(run, outcome, error)
+        elif outcome.verdict is Verdict.UNSERVED:
+            self.failure_log.add_unserved(run)
 
     def interrupt(
         self, run: Run, verdict: Verdict, error: str | None = None, delay: float = 0

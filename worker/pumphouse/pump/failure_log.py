@@ -15,6 +15,7 @@ from pumphouse.telemetry import logs
 log = logging.getLogger("pumphouse.jobs")
 
 LINES_A_SECOND = 100
+_MOST_UNSERVED_KINDS = 100
 
 
 class FailureLog:
@@ -24,6 +25,19 @@ class FailureLog:
         # An error's message may quote the args, so it is kept out of a log that is collected.
         self._shows_errors = logs.is_read_by_a_person()
         self._counts: Counter[tuple[str, str]] = Counter()  # The key is a kind and how it failed.
+        self._unserved: set[str] = set()
+
+    def add_unserved(self, run: Run) -> None:
+        """Such a job is offered again and again, so only the first of its kind gets a line."""
+        job = run.job
+        if job.kind not in self._unserved and len(self._unserved) < _MOST_UNSERVED_KINDS:
+            self._unserved.add(job.kind)
+            log.warning(
+                'Job %d is left for another worker: there is no handler here for the kind "%s".'
+                " This is logged once for each kind.",
+                *(job.id, job.kind),
+                extra={"job_id": job.id, "traceparent": run.traceparent},
+            )
 
     def add(self, run: Run, outcome: Outcome, error: BaseException | None) -> None:
         if not self._counts:
