@@ -235,3 +235,14 @@ async def test_steps_are_deleted_with_their_job(stage):
     await stage.result(job_id := await stage.client.enqueue("job"))
     await stage.client.delete(job_id)
     assert sql(stage.client.store, "SELECT name FROM {schema}.step") == []
+
+
+async def test_a_step_that_raised_may_be_tried_again_in_the_same_run(stage):
+    @stage.app.handler("job")
+    def handler(job):
+        with suppress(ValueError):
+            job.step("parse", int, "one")
+        return job.step("parse", int, "1")
+
+    await stage.start()
+    assert await stage.result(await stage.client.enqueue("job")) == 1

@@ -130,6 +130,7 @@ class Journal:
                     value = await how.work(name, partial(function, *args), connection is not None)
                 except BaseException:
                     self._add(name, -1, 0)
+                    self._names.discard(name)  # The handler may try the step again.
                     raise
                 finally:
                     _INSIDE.reset(outer)
@@ -173,8 +174,13 @@ class Journal:
     async def close(self) -> None:
         """Refuse further calls, and let those in flight record their work unless told to stop."""
         self._is_closed = True
-        while self._in_flight and not self._run.interrupted:
-            await asyncio.sleep(0.002)
+        try:
+            while self._in_flight and not self._run.interrupted:
+                # A child process may step its run with no loop, and a bare yield asks for one.
+                await asyncio.sleep(0.002 if running_loop() else 0)
+        except asyncio.CancelledError:
+            if not self._run.interrupted:
+                raise
 
     @contextmanager
     def _using(self, name: str, is_wait: bool = False) -> Iterator[None]:
@@ -196,9 +202,6 @@ class Journal:
             self._calls += 1
         try:
             yield
-        except BaseException:
-            self._names.discard(name)  # The handler may try the step again.
-            raise
         finally:
             with self._lock:
                 self._in_flight -= 1

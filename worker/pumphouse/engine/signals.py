@@ -3,12 +3,12 @@
 from pumphouse.model import payloads, validation
 from pumphouse.model.jobs import not_found
 from pumphouse.stores import caller_connection
-from pumphouse.stores.base import Mode, Session, Store
-from pumphouse.stores.steps import Steps, drive
+from pumphouse.stores.base import Session, Store
+from pumphouse.stores.steps import drive
 
 
-def _sending(store: Store, job_id: int, name: str, value: object) -> Steps[bool | None]:
-    return store.signal_steps(
+def _checked(job_id: int, name: str, value: object) -> tuple[int, str, str]:
+    return (
         validation.job_id(job_id),
         validation.name(name, "name", validation.MAX_KEY),
         payloads.encode(value, "a signal's values").decode(),
@@ -22,20 +22,22 @@ def _answer(job_id: int, is_first: bool | None) -> bool:
 
 
 def send(store: Store, job_id: int, name: str, value: object, connection: object = None) -> bool:
-    if connection is not None:
-        sending = _sending(store, job_id, name, value)
-        return _answer(job_id, caller_connection.run_on(store, connection, sending))
-    return store.transact(lambda session: send_within(session, job_id, name, value), Mode.WRITE)
+    signal = _checked(job_id, name, value)
+    if connection is None:
+        return _answer(job_id, store.signal(*signal))
+    return _answer(job_id, caller_connection.run_on(store, connection, store.signal_steps(*signal)))
 
 
 def send_within(session: Session, job_id: int, name: str, value: object) -> bool:
-    return _answer(job_id, drive(_sending(session.store, job_id, name, value), session.execute))
+    sending = session.store.signal_steps(*_checked(job_id, name, value))
+    return _answer(job_id, drive(sending, session.execute))
 
 
 async def send_async(
     store: Store, job_id: int, name: str, value: object, connection: object = None
 ) -> bool:
+    signal = _checked(job_id, name, value)
     if connection is None:
-        return await store.threads.run(send, store, job_id, name, value)
-    sending = _sending(store, job_id, name, value)
+        return _answer(job_id, await store.signal_async(*signal))
+    sending = store.signal_steps(*signal)
     return _answer(job_id, await caller_connection.run_on_async(store, connection, sending))

@@ -163,7 +163,7 @@ class PythonRunner:
             raise failure("A step was refused", f": {error}") from None
         finally:
             if run.journal:
-                await _close_journal(run)
+                await run.journal.close()
             if batcher:
                 batcher.on_the_way.discard(run)
             if run.interrupted:
@@ -317,17 +317,6 @@ class PythonRunner:
             return call.result
         # An async handler inside a plain decorator runs here too, and returns a coroutine.
         return await result if result is not None and inspect.isawaitable(result) else result
-
-
-async def _close_journal(run: Run) -> None:
-    """Wait for the steps that are still in flight, so that their work is not done again."""
-    try:
-        if not running_loop():
-            await asyncio.sleep(0)  # This asks whoever steps the run for a loop.
-        await run.journal.close()
-    except asyncio.CancelledError:
-        if not run.interrupted:
-            raise
 
 
 def _call_plain(function: Plain, job: Job[Any]) -> Any:
