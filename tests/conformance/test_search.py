@@ -319,6 +319,11 @@ async def test_a_count_that_was_cut_short_says_so(client, failed, monkeypatch):
     assert outline(groups({"before_id": failed[3]})) == [(*GROUPS[0][:2], 3)]
 
 
+def test_a_batch_has_the_time_of_its_ids_however_long_it_takes(client):
+    client.enqueue_many(NewJob("a", coalesce_key=str(n)) for n in range(50))
+    assert len({job.created_at for job in client.jobs()}) == 1
+
+
 def test_a_time_long_ago_or_far_ahead_is_only_a_wide_filter(client):
     job = client.enqueue("a")
     wide = {"since": datetime.min.replace(tzinfo=UTC), "until": datetime(9000, 1, 1, tzinfo=UTC)}

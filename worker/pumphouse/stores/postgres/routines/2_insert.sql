@@ -92,8 +92,10 @@ END $$;
 
 -- name: insert_job
 -- Inserts one job with any options. Returns `new_id`, or the id of the job that it duplicates.
+-- A batch gives the time at which it took its ids, because searches rely on ids rising with time.
 CREATE OR REPLACE FUNCTION {schema}.insert_job_v{version}(
-    new_id bigint, o {schema}.options_v{version}, new_args text, trace text, is_linked boolean
+    new_id bigint, o {schema}.options_v{version}, new_args text, trace text, is_linked boolean,
+    numbered_at bigint DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql {planner_settings} AS $$
 DECLARE
     now bigint := {schema}.clock();
@@ -119,7 +121,7 @@ BEGIN
             INSERT INTO {schema}.job (
                 id, run_at, created_at, precedence, state, linked, kind, args, traceparent, {options}
             ) VALUES (
-                new_id, due, now, -o.priority,
+                new_id, due, coalesce(numbered_at, now), -o.priority,
                 {schema}.first_state(
                     o.ordering_key IS NOT NULL OR o.parents IS NOT NULL, due > now, o.concurrency_key
                 ),
@@ -313,7 +315,8 @@ BEGIN
                 UPDATE {schema}.inbox SET job_id = new_id WHERE job_id = ids[n];
             END IF;
             ids[n] := {schema}.insert_job_v{version}(
-                new_id, job_options, lines[n], trace, is_linked
+                new_id, job_options, lines[n], trace, is_linked,
+                CASE WHEN NOT needs_new_ids THEN now END
             );
         END LOOP;
     ELSE
