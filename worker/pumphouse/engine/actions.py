@@ -7,6 +7,7 @@ in the transaction that changes its jobs, so any process can go on with an inter
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from itertools import repeat
 
 import msgspec
 
@@ -138,7 +139,9 @@ def advance(store: Store, action_id: int, should_go_on: Callable[[], bool]) -> N
         except InterruptedError:
             return
         _keep_proposal(store, action_id, proposal)
-    while should_go_on() and (to_review := _change_part(store, action_id)) is not None:
+    for _ in control.taking_turns(store, repeat(None)):
+        if not should_go_on() or (to_review := _change_part(store, action_id)) is None:
+            return
         control.release_what_follows(store, to_review)
 
 

@@ -1,9 +1,10 @@
 """Cancels, retries, deletes and watches jobs."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pumphouse.engine import (
     children,
@@ -26,8 +27,11 @@ from pumphouse.stores.sql_template import Statements
 
 _sql = Statements(__file__)
 
+T = TypeVar("T")
+
 _SEARCH_BATCH = 100_000  # This is large, since each search may sort every job in a state.
 _CHANGE_BATCH = 1_000
+_LONGEST_LOCK_POLL = 0.11  # SQLite's busy handler sleeps for a tenth of a second at most.
 _UNBLOCK_BATCHES = 100  # A longer chain of released jobs is left to the pumps.
 
 # The states that each action applies to when a filter names none.
@@ -92,12 +96,30 @@ def apply_to_matching(
 ) -> int:
     """Apply the action a batch at a time, and tell `progress` the running total."""
     total = 0
-    for ids in matching_ids(store, action, where):
-        for start in range(0, len(ids), _CHANGE_BATCH):
-            total += apply(store, action, ids[start : start + _CHANGE_BATCH], where)
-            if progress:
-                progress(total)
+    batches = (
+        ids[start : start + _CHANGE_BATCH]
+        for ids in matching_ids(store, action, where)
+        for start in range(0, len(ids), _CHANGE_BATCH)
+    )
+    for batch in taking_turns(store, batches):
+        total += apply(store, action, batch, where)
+        if progress:
+            progress(total)
     return total
+
+
+def taking_turns(store: Store, batches: Iterable[T]) -> Iterator[T]:
+    """Lets other writers in between batches, if the database has only one at a time.
+
+    They poll for its lock, less often the longer they have waited, and would miss a shorter gap.
+    """
+    took = 0.0
+    for batch in batches:
+        if took and store.has_one_writer:
+            time.sleep(min(took, _LONGEST_LOCK_POLL))
+        began = time.monotonic()
+        yield batch
+        took = time.monotonic() - began
 
 
 @transaction(Mode.WRITE)
