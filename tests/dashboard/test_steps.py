@@ -79,6 +79,7 @@ def test_a_list_says_that_a_job_waits_and_gives_no_time_that_never_comes(anywher
     job_id = scene.waiting("approval", {})
     for page in (text(site, "/jobs"), text(site, f"/jobs/{job_id}")):
         assert "awaits a signal" in page and "Jan 9000" not in page and "9000-01" not in page
+    assert "Run now" not in text(site, f"/jobs/{job_id}")
     scene.client.signal(job_id, "approval")
     assert "awaits" not in text(site, "/jobs")
 

@@ -12,7 +12,7 @@ from pumphouse.model.step_records import NEVER, StepKind
 from pumphouse.runners.python import PythonRunner
 from tests.pump.simulation.invariants import Broken, Invariants
 from tests.pump.simulation.mutants import _wrap
-from tests.pump.simulation.scenario import JobPlan, scenario
+from tests.pump.simulation.scenario import Fault, JobPlan, scenario
 from tests.pump.simulation.test_simulation import SEEDS
 from tests.pump.simulation.worker import SimulatedWorker
 from tests.pump.simulation.world import World
@@ -64,7 +64,10 @@ class StepWorld(World):
     def __init__(self, seed, with_hints):
         plan = scenario(seed)
         flows = [JobPlan(*job[:6], 0, kind="flow") for job in plan.jobs[::4][:_FLOWS]]
-        super().__init__(plan._replace(jobs=flows), with_hints)
+        # In a stormy run, a worker also freezes for longer than its lease, most likely in a step.
+        freeze = Fault("pause", 0, flows[0].committed_at + 0.1, plan.workers[0].lease + 1.5)
+        faults = [*plan.faults, freeze] if plan.faults else []
+        super().__init__(plan._replace(jobs=flows, faults=faults), with_hints)
         self.ledger = StepLedger()
         # A job that a flow enqueues has no plan of its own.
         self.jobs = defaultdict(lambda: flows[0])
@@ -120,9 +123,9 @@ def never_waking_a_parent(monkeypatch):
 @pytest.mark.parametrize(
     ("mutate", "complaint", "likely_seed"),
     [
-        (without_fencing, "without the lease recorded", 0),
+        (without_fencing, "ran in a later run", 38),
         (forgetting_records, "ran in a later run", 0),
-        (missing_a_signal_during_the_suspension, "a job never ended", 0),
+        (missing_a_signal_during_the_suspension, "a job never ended", 10),
         (never_waking_a_parent, "a job never ended", 0),
     ],
 )
@@ -133,6 +136,5 @@ def test_checks_catch_a_missing_safeguard(monkeypatch, mutate, complaint, likely
             simulate(seed)
         except Broken as broken:
             if complaint in str(broken):
-                print("SEED", mutate.__name__, seed)
                 return
     pytest.fail(f"No seed showed that {complaint}.")

@@ -115,8 +115,10 @@ def job(console: Console, request: Request) -> Values:
     details = console.inspector.outline(job_id(request.given["id"]))
     record, now = details.job, console.inspector.now()
     family = console.family(record.id)
-    # To run a suspended job now would only suspend it again.
-    cannot_run = details.is_suspended or (record.state is State.PENDING and record.run_at <= now)
+    waits = console.inspector.waits([record])
+    # A sleep can be cut short. A job that waits for anything else would only be suspended again.
+    is_held = details.is_suspended and waits.get(record.id) != "sleeping"
+    cannot_run = is_held or (record.state is State.PENDING and record.run_at <= now)
     unfit = (
         Action.RETRY if cannot_run else None,
         Action.CANCEL if record.cancel_requested else None,
@@ -130,7 +132,7 @@ def job(console: Console, request: Request) -> Values:
         "drawing": family_tree.rows(family, Member(record.id, record.state, record.kind)),
         "verbs": [each for each in wording.verbs_for(record.state) if each[0] not in unfit],
         "presence": presence(console, [record]),
-        "waits": console.inspector.waits([record]),
+        "waits": waits,
         "steps": step_list.of(console, request, details),
         "can_restart": bool(details.steps) and record.state not in _NEVER_RESTARTED,
         "polling_is_normal": polling_is_normal(console),
