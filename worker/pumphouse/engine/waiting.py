@@ -26,8 +26,8 @@ from pumphouse.stores.sql_template import Statements
 
 _sql = Statements(__file__)
 
-_JOBS_COUNTED = 100_000  # The queues share this many, so that many deep ones cost no more than few.
-_LEAST_COUNT_LIMIT = 100
+_JOBS_COUNTED = 40_000  # The queues share this many, so that many deep ones cost no more than few.
+_LEAST_COUNT_LIMIT = 20
 _BLOCKED = Holdup(Cause.BLOCKED, "It waits behind a key or a parent.")
 _PHASES = {
     Cause.POOL_FULL: Phase.SLOT,
