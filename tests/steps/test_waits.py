@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from pumphouse import JobNotFound, WaitTimeout
-from tests.support.store_access import own_connection
+from tests.support.store_access import own_connection, sql
 from tests.support.waiting import eventually
 
 
@@ -40,6 +40,19 @@ async def test_a_suspended_job_frees_its_slot_and_limits_but_keeps_its_turn(stag
     assert (await stage.client.get(behind)).state == "blocked"
     await stage.client.signal(first, "go")
     await stage.result(behind)
+
+
+async def test_a_wait_with_no_timer_has_no_time_at_which_it_is_due(stage):
+    stage.app.handler("job")(waits)
+    await stage.start()
+    job_id = await stage.client.enqueue("job")
+    assert (await stage.suspended(job_id)).job.run_at is None
+    assert sql(stage.client.store, "SELECT run_at FROM {schema}.jobs") == [(None,)]
+    await stage.client.cancel(job_id)
+    assert (await stage.client.get(job_id)).run_at is None
+    await stage.client.retry(job_id)
+    await stage.client.signal(job_id, "go", 1)
+    assert await stage.result(job_id) == 1
 
 
 async def test_a_signal_is_kept_if_early_and_only_the_first_counts(stage):

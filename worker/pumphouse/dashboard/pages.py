@@ -118,7 +118,7 @@ def job(console: Console, request: Request) -> Values:
     waits = console.inspector.waits([record])
     # A sleep can be cut short. A job that waits for anything else would only be suspended again.
     is_held = details.is_suspended and waits.get(record.id) != "sleeping"
-    cannot_run = is_held or (record.state is State.PENDING and record.run_at <= now)
+    cannot_run = is_held or (record.state is State.PENDING and (record.run_at or now) <= now)
     unfit = (
         Action.RETRY if cannot_run else None,
         Action.CANCEL if record.cancel_requested else None,

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from pumphouse.dashboard import filters, span, wording
-from pumphouse.model import failures, step_records, tallies
+from pumphouse.model import failures, tallies
 from pumphouse.util import humanize
 
 Values = dict[str, Any]
@@ -46,7 +46,6 @@ def _templates() -> jinja2.Environment:
         "verbs_for": wording.verbs_for,
         **{name: words for name, words in vars(wording).items() if name.endswith("_WORDS")},
         "TABS": wording.TABS,
-        "NEVER_AT": step_records.NEVER_AT,
         "span": span,
         "OTHER_KINDS": tallies.OTHER,
     }

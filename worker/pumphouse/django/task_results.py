@@ -44,7 +44,7 @@ def result_of(declared: Any, backend: str, details: JobDetails, payload: Any) ->
     ]
     payload = payload if isinstance(payload, dict) else {}
     starts = [_local(each.started_at or each.claimed_at) for each in attempts]
-    due = runs[0].due_at if runs else job.run_at
+    due = runs[0].due_at if runs else job.run_at or job.created_at
     # `using` is avoided, since it would refuse a job whose queue has since left the settings.
     task = object.__new__(type(declared))
     fields = {each.name: getattr(declared, each.name) for each in dataclasses.fields(declared)}

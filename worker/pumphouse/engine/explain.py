@@ -29,7 +29,7 @@ def details(session: Session, job_id: int, with_payloads: bool = True) -> JobDet
     if (job := search.get_many.within(session, [job_id], with_payloads).get(job_id)) is None:
         return None
     attempts = [_attempt(row) for row in reversed(session.run(_sql.attempts, id=job_id))]
-    if job.state in (State.RUNNING, State.SUCCEEDED) and job.claimed_at:
+    if job.state in (State.RUNNING, State.SUCCEEDED) and job.claimed_at and job.run_at:
         attempts.append(
             Attempt(
                 number=job.attempt,
@@ -45,7 +45,9 @@ def details(session: Session, job_id: int, with_payloads: bool = True) -> JobDet
             )
         )
     steps, awaited = step_details.records(session, job_id, with_payloads)
-    is_later = job.state is State.PENDING and job.run_at > validation.moment(session.now)
+    is_later = job.state is State.PENDING and (
+        job.run_at is None or job.run_at > validation.moment(session.now)
+    )
     if is_suspended := is_later and bool(awaited):
         found: Holdup | None = Holdup(Cause.NONE, step_details.sentence(job, awaited))
     else:
@@ -87,6 +89,8 @@ def _holdup(session: Session, job: JobRecord) -> Holdup:
             return key_rate(job.concurrency_key, rate)
     if job.unserved:
         return waiting.no_handler(job.kind)
+    if job.run_at is None:
+        return Holdup(Cause.NONE, "It has no time at which it is due.")
     if (waited := (validation.moment(session.now) - job.run_at).total_seconds()) >= 0:
         found = holdup(waiting.situations(session, [job.queue])[job.queue], waited)
     else:

@@ -9,6 +9,7 @@ from pumphouse.model import payloads, tags, trace_headers, validation
 from pumphouse.model.durations import MICROSECONDS
 from pumphouse.model.filters import JobFilter
 from pumphouse.model.jobs import WAKE_SOURCES, JobRecord, LostResult, State, cause_of
+from pumphouse.model.step_records import NEVER
 from pumphouse.model.validation import optional_moment
 from pumphouse.stores.base import Mode, Session
 from pumphouse.stores.sql_template import Statements
@@ -46,7 +47,7 @@ def _record(row: Row, is_raw: bool = False) -> JobRecord:
         max_attempts=max_attempts,
         timeout=timeout and timeout / MICROSECONDS,
         created_at=validation.moment(created_at),
-        run_at=validation.moment(run_at),
+        run_at=None if run_at == NEVER else validation.moment(run_at),
         # A job that has stopped absorbing duplicates has this time, but no worker yet.
         claimed_at=optional_moment(claimed_at if worker else None),
         started_at=optional_moment(started_at),

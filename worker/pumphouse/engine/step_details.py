@@ -5,7 +5,7 @@ from typing import Any
 
 from pumphouse.model import payloads
 from pumphouse.model.jobs import JobRecord
-from pumphouse.model.step_records import MAX_CHILDREN, MAX_STEPS, NEVER_AT, StepKind, StepRecord
+from pumphouse.model.step_records import MAX_CHILDREN, MAX_STEPS, StepKind, StepRecord
 from pumphouse.model.validation import optional_moment
 from pumphouse.stores.base import Session
 from pumphouse.stores.sql_template import Statements
@@ -64,5 +64,5 @@ def sentence(job: JobRecord, awaited: list[StepRecord]) -> str:
             what = "the end of the sleep" if step.kind == "sleep" else "the signal"
             parts.append(f'{what} "{step.name}"')
     more = f" and {len(awaited) - 3:,} more" if len(awaited) > 3 else ""
-    until = f", until {job.run_at:%Y-%m-%d %H:%M:%S} UTC" if job.run_at < NEVER_AT else ""
+    until = f", until {job.run_at:%Y-%m-%d %H:%M:%S} UTC" if job.run_at else ""
     return f"It waits for {' and '.join(parts)}{more}{until}."

@@ -182,7 +182,8 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     max_attempts: int | None  # With None, the handler's number or the default applies.
     timeout: float | None
     created_at: datetime
-    run_at: datetime  # This is when its current, last or next attempt is due.
+    # This is when its current, last or next attempt is due, or None in a wait that has no timer.
+    run_at: datetime | None
     claimed_at: datetime | None
     started_at: datetime | None
     finished_at: datetime | None

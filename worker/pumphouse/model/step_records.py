@@ -12,9 +12,8 @@ MAX_STEPS: Final = 10_000
 MAX_CHILDREN: Final = 10_000
 MAX_TOTAL_BYTES: Final = 64 * 2**20
 
-# This is the `run_at` of a suspended job that no timer will wake.
-NEVER_AT: Final = datetime(9000, 1, 1, tzinfo=UTC)
-NEVER: Final = int(NEVER_AT.timestamp()) * 1_000_000
+# This is the stored `run_at` of a suspended job that no timer will wake. Users are shown none.
+NEVER: Final = int(datetime(9000, 1, 1, tzinfo=UTC).timestamp()) * 1_000_000
 
 
 class StepKind(IntEnum):

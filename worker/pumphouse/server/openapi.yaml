@@ -587,7 +587,10 @@ components:
         max_attempts: {type: [integer, "null"]}
         timeout: {type: [number, "null"], description: In seconds.}
         created_at: {type: string, format: date-time}
-        run_at: {type: string, format: date-time}
+        run_at:
+          description: Null while it waits for a signal or for children, with no timeout.
+          type: [string, "null"]
+          format: date-time
         claimed_at: {type: [string, "null"], format: date-time}
         started_at: {type: [string, "null"], format: date-time}
         finished_at: {type: [string, "null"], format: date-time}

@@ -18,7 +18,6 @@ from pumphouse.model.failures import FailureGroup
 from pumphouse.model.filters import JobFilter
 from pumphouse.model.jobs import Action, Attempt, JobDetails, JobRecord
 from pumphouse.model.json_text import parse_args
-from pumphouse.model.step_records import NEVER_AT
 from pumphouse.util.humanize import counted, error_summary, format_duration, plain
 
 jobs = Group("jobs")
@@ -149,7 +148,7 @@ def _facts(job: JobRecord, details: JobDetails) -> dict[str, object]:
         "Attempts": f"{job.attempt}{most}",
         "Timeout": job.timeout and format_duration(job.timeout),
         "Created": when(job.created_at),
-        "Due": job.run_at < NEVER_AT and when(job.run_at),
+        "Due": job.run_at and when(job.run_at),
         "Started": when(job.started_at),
         "Finished": when(job.finished_at),
         "Worker": job.worker,

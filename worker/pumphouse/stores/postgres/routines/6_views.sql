@@ -10,7 +10,7 @@ SELECT id, kind, queue, status AS state, attempt, args::json, result::json, erro
     -precedence AS priority, max_attempts, worker, idempotency_key, coalesce_key, ordering_key,
     concurrency_key,
     to_timestamp(created_at / 1e6::float8) AS created_at,
-    to_timestamp(run_at / 1e6::float8) AS run_at,
+    to_timestamp(NULLIF(run_at, {never}) / 1e6::float8) AS run_at,
     to_timestamp(started_at / 1e6::float8) AS started_at,
     to_timestamp(finished_at / 1e6::float8) AS finished_at
 FROM (

@@ -15,7 +15,7 @@ SELECT id, kind, queue, status AS state, attempt, args, result, error,
     -precedence AS priority, max_attempts, worker, idempotency_key, coalesce_key, ordering_key,
     concurrency_key,
     strftime('%Y-%m-%d %H:%M:%f', created_at / 1e6, 'unixepoch') AS created_at,
-    strftime('%Y-%m-%d %H:%M:%f', run_at / 1e6, 'unixepoch') AS run_at,
+    strftime('%Y-%m-%d %H:%M:%f', NULLIF(run_at, {never}) / 1e6, 'unixepoch') AS run_at,
     strftime('%Y-%m-%d %H:%M:%f', started_at / 1e6, 'unixepoch') AS started_at,
     strftime('%Y-%m-%d %H:%M:%f', finished_at / 1e6, 'unixepoch') AS finished_at
 FROM (

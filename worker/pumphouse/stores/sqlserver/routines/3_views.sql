@@ -17,7 +17,8 @@ END;
 {create} VIEW {schema}.jobs AS
 SELECT id, kind, queue, status AS state, attempt, args, result, error, -precedence AS priority,
     max_attempts, worker, idempotency_key, coalesce_key, ordering_key, concurrency_key,
-    {schema}.moment(created_at) AS created_at, {schema}.moment(run_at) AS run_at,
+    {schema}.moment(created_at) AS created_at,
+    {schema}.moment(NULLIF(run_at, {never})) AS run_at,
     {schema}.moment(started_at) AS started_at, {schema}.moment(finished_at) AS finished_at
 FROM (
     SELECT status, id, kind, queue, attempt, args, error, precedence, max_attempts, worker,
