@@ -57,7 +57,9 @@ def soak(store, jobs, faults, *, seed=0, lease=5.0, longest_fault=7.0, log=lambd
             environment.start_workers()
             with ThreadPoolExecutor(1) as thread:
                 enough = threading.Event()
-                producing = thread.submit(_produce, client, ledger, random.Random(seed), enough)
+                producing = thread.submit(
+                    _produce, client, ledger, random.Random(seed), enough, faults
+                )
                 try:
                     for n, kind in zip(range(1, faults + 1), itertools.cycle(environment.FAULTS)):
                         _wait_for_runs(ledger, jobs // (faults + 1), producing)
@@ -92,7 +94,7 @@ def _wait_for_runs(ledger, count, producing):
             producing.result()
 
 
-def _produce(client, ledger, rng, enough):
+def _produce(client, ledger, rng, enough, faults):
     """Keeps the backlog topped up until `enough` is set, and tries again through outages."""
     first_serials = itertools.count(0, _BATCH)
 
@@ -101,16 +103,18 @@ def _produce(client, ledger, rng, enough):
 
     def enqueue_next_batch():
         first = next(first_serials)
-        return _enqueue_batch(client, ledger, rng, range(first, first + _BATCH))
+        # Jobs with steps take a while, so they stop before the last fault and prolong no run.
+        with_steps = len(ledger.faults) < faults - 1
+        return _enqueue_batch(client, ledger, rng, range(first, first + _BATCH), with_steps)
 
     while not enough.is_set():
         until(lambda: enough.is_set() or has_room(), math.inf, every=0.01)
         until(lambda: enough.is_set() or enqueue_next_batch(), math.inf, every=0.1)
 
 
-def _enqueue_batch(client, ledger, rng, serials):
+def _enqueue_batch(client, ledger, rng, serials, with_steps):
     """Returns whether the store acknowledged the batch. If not, its jobs may or may not exist."""
-    batch = [_job(serial, rng) for serial in serials]
+    batch = [_job(serial, rng, with_steps) for serial in serials]
     try:
         client.enqueue_many(batch)
     except StoreError as error:
@@ -125,7 +129,7 @@ def _enqueue_batch(client, ledger, rng, serials):
     return True
 
 
-def _job(serial, rng):
+def _job(serial, rng, with_steps):
     args = [serial, rng.random() / 3 if rng.random() < 0.02 else 0, rng.random() < 0.002]
     match rng.randrange(200):
         case 0:
@@ -136,10 +140,10 @@ def _job(serial, rng):
             return NewJob("work", args, priority=1)
         case 3 | 4:
             return NewJob("work", args, queue="limited")
-        case 5:
+        case 5 if with_steps and rng.random() < 0.5:
             pauses = [rng.choice([0, 0.05, 0.3]) for _ in range(3)]
             queue = "limited" if rng.random() < 0.3 else "default"
-            return NewJob("flow", [serial, *pauses, rng.random() < 0.2], queue=queue)
+            return NewJob("flow", [serial, *pauses, rng.random() < 0.2], queue, priority=1)
     return NewJob("work", args)
 
 
@@ -158,7 +162,8 @@ def _report(ledger, samples, seconds, problems):
         problems.append(f"{repeats[None]:,} repeats are explained by no fault.")
     if late.memory > early.memory + 16 * 2**20:
         problems.append("A worker's memory grew.")
-    if late.connections > early.connections + 15:
+    # Steps use their worker's pool, which opens up to ten connections as it comes to need them.
+    if late.connections > early.connections + 30:
         problems.append("The number of connections grew.")
     # Tables that grew steadily would be twice as large in the second half.
     if seconds > _PRUNED_AFTER_SECONDS and late.size > 1.6 * early.size:

@@ -18,7 +18,7 @@ def test_no_acknowledged_job_is_lost_and_a_fault_explains_every_repeat(store):
     kinds = ENVIRONMENTS[store].FAULTS
     report = soak(store, 10_000, len(kinds), lease=3, longest_fault=1)
     assert report.problems == []
-    assert tuple(report.faults) == kinds and report.with_steps > 20
+    assert tuple(report.faults) == kinds and report.with_steps > 5
 
 
 def test_ledger_notices_a_loss_a_broken_order_and_a_repeat_without_a_cause(tmp_path):
