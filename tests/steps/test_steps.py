@@ -11,6 +11,7 @@ from pumphouse.model import step_records
 from tests.steps import child_app
 from tests.support.store_access import own_connection, sql
 from tests.support.waiting import eventually
+from tests.support.workers import LONG_POLL
 
 
 @dataclass
@@ -117,8 +118,9 @@ async def test_a_worker_that_has_lost_its_lease_records_nothing(stage):
                 await call
         refused.append(job.id)
 
-    await stage.start()
     job_id = await stage.client.enqueue("job")
+    # A poll would find that the lease is lost, and cancel the handler.
+    await stage.start(poll_interval=LONG_POLL)
     await eventually(lambda: refused)
     assert (await stage.client.details(job_id)).steps == []
     assert len(await stage.client.jobs()) == 1
