@@ -162,8 +162,7 @@ def _report(ledger, samples, seconds, problems):
         problems.append(f"{repeats[None]:,} repeats are explained by no fault.")
     if late.memory > early.memory + 16 * 2**20:
         problems.append("A worker's memory grew.")
-    # Steps use their worker's pool, which opens up to ten connections as it comes to need them.
-    if late.connections > early.connections + 30:
+    if late.connections > early.connections + 15:
         problems.append("The number of connections grew.")
     # Tables that grew steadily would be twice as large in the second half.
     if seconds > _PRUNED_AFTER_SECONDS and late.size > 1.6 * early.size:
