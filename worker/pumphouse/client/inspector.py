@@ -132,9 +132,9 @@ class Inspector:
         return paging.page(self.store, checked_filter(where), limit, sharers)
 
     def count(self, where: JobFilter, limit: int = 1_000) -> Count:
-        """Count up to `limit` matching jobs, within the bounds of a page."""
+        """Count up to `limit` matching jobs, within half the bounds of the page that it is for."""
         limit = validation.integer(limit, "limit", most=_MOST_COUNTED)
-        return paging.count(self.store, checked_filter(where), limit)
+        return paging.count(self.store, checked_filter(where), limit, paging.EFFORT // 2)
 
     def lookup(self, text: str) -> list[Meaning]:
         """Each id, key, tag, kind, queue and worker that the text names."""

@@ -14,9 +14,8 @@ from pumphouse.model import filters
 from pumphouse.model.filters import JobFilter, Page
 
 _TAB_NAMES = ("state", "due", "retrying")
-_COUNT_LIMIT = 5_000
 _JOBS_A_MEANING = 5
-_GROUPS = 50
+_GROUPS = 30
 
 
 class _Found(NamedTuple):
@@ -56,7 +55,7 @@ def job_list(console: Console, request: Request) -> Values:
     if not _place(request) and (page.searched_down_to or not page.next_before):
         matches, is_exact = len(page.jobs), not page.next_before
     else:
-        matches, is_exact = inspector.count(where, _COUNT_LIMIT)
+        matches, is_exact = inspector.count(where)
     rest = [pair for pair in pairs if pair[0] not in _TAB_NAMES]
     tabs = [(label, tab + rest, {*tab, *rest} == set(pairs)) for label, tab in TABS.items()]
     states = filters.states_of(where)
@@ -79,7 +78,7 @@ def search(console: Console, request: Request) -> Values:
     if not (text := request.given.get("q", "").strip()):
         raise InvalidInput("Give an id, a key, a tag, part of a kind, or text to search for.")
     for meaning in (meanings := inspector.lookup(text)):
-        page = inspector.page(meaning.where, _JOBS_A_MEANING, len(meanings))
+        page = inspector.page(meaning.where, _JOBS_A_MEANING, len(meanings) + 1)
         if meaning.label == "id":
             # A bare number may just as well be an order's, so only # goes straight to the job.
             if text.startswith("#") and page.jobs:
@@ -91,7 +90,7 @@ def search(console: Console, request: Request) -> Values:
         found.append(_Found(f"With the {meaning.label} {pairs[0][1]}: {amount}", pairs, page))
     pairs = [("text", text)]
     places = "kind, args or error" if request.user.sees_payloads else "kind or type of error"
-    page = inspector.page(filter_for(request.user, pairs), pages.PAGE // 2)
+    page = inspector.page(filter_for(request.user, pairs), pages.PAGE // 2, 2 if meanings else 1)
     found.append(_Found(f"With this text in their {places}", pairs, page))
     jobs = [job for each in found for job in each.page.jobs]
     return {
