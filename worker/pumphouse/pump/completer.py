@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, compress, islice
+from operator import not_
 
 from pumphouse.engine import settle
 from pumphouse.errors import SchemaMismatch, StoreError, StoreUnavailable
@@ -22,7 +23,7 @@ _LINGER = 0.004  # Plain successes are gathered for this long, so many share a f
 _BATCH_JOBS, _BATCH_BYTES = 1_000, 16 * 1024 * 1024
 _BUSY_BATCH = 100
 _REFUSED_GAP = 1.0
-_SUCCEEDED = Verdict.SUCCEEDED
+_SUCCEEDED, _SUSPENDED = Verdict.SUCCEEDED, Verdict.SUSPENDED
 _RELATED = claims.KEYED | claims.WATCHED
 
 
@@ -145,7 +146,7 @@ class Completer:
                     await self._has_related.wait()
 
     async def _settle(self) -> bool:
-        runs, outcomes = self._take(self._other, self._settle_at_once)
+        runs, outcomes = self._take_alike()
         try:
             settled = await self._threads.run(settle.settle, self._store, outcomes, self._policies)
         except StoreError as error:
@@ -164,6 +165,18 @@ class Completer:
         self._on_reviews(settled.to_review)
         self._on_stored([run for run in runs if id(run.outcome) not in busy], settled)
         return bool(self._other)
+
+    def _take_alike(self) -> tuple[list[Run], list[Outcome]]:
+        """Take either suspensions or other outcomes, whichever have waited longer.
+
+        A child's end waits for its parent's row, so two pumps that each held a parent and ended the
+        other's child would deadlock.
+        """
+        runs, outcomes = self._take(self._other, self._settle_at_once)
+        suspends = [outcome.verdict is _SUSPENDED for outcome in outcomes]
+        alike = [each == suspends[0] for each in suspends]
+        self._other.extendleft(reversed(list(compress(runs, map(not_, alike)))))
+        return list(compress(runs, alike)), list(compress(outcomes, alike))
 
     def _isolate(self, runs: list[Run], error: StoreError) -> bool:
         """Halve a batch that the store refuses, until the outcome at fault can be set aside."""
