@@ -37,8 +37,14 @@ RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, 
 DECLARE
     its_queue text;
     waiter bigint;
-    now bigint;
+    now bigint := {schema}.clock();
 BEGIN
+    -- A job that this will resume is locked for that at once. To strengthen the lock later would
+    -- deadlock with a cancellation, which does the same.
+    PERFORM FROM {schema}.job WHERE id = target AND {is_suspended now} AND suspended_by = (
+        SELECT s.token FROM {schema}.step s
+        WHERE s.job_id = target AND s.kind = {step.signal} AND s.name = signal_name AND s.number = 0
+    ) FOR NO KEY UPDATE;
     SELECT queue INTO its_queue FROM {schema}.job WHERE id = target FOR KEY SHARE;
     IF NOT FOUND THEN
         -- A job that is in `job` by now has been retried since it was found to have ended.
