@@ -32,7 +32,7 @@ from pumphouse.util.threads import running_loop
 T = TypeVar("T")
 
 _QUIET_SECONDS = 0.01  # Where calls have overlapped, a branch has this long to begin its next step.
-_PATIENCE_SECONDS = 30  # A step's work is done, so its record is tried for this long in an outage.
+_PATIENCE_SECONDS = 30  # An outage, or a caller's lock, that is shorter than this costs no attempt.
 
 _INSIDE: ContextVar[str | None] = ContextVar("pumphouse_step", default=None)
 
@@ -165,7 +165,7 @@ class Journal:
                 jobs if is_new else (), run.traceparent, run.tracestate, self._client.on_enqueue
             )
             with stepping("children", name), sending(new) if new.args else nullcontext():
-                texts = await how.call(children.run, *self._lease, name, new)
+                texts = await self._ask(how, children.run, *self._lease, name, new)
             if texts is not None:
                 self._add(name, is_new, sum(map(len, texts)))
                 return [children.decoded(text) for text in texts]
@@ -215,7 +215,7 @@ class Journal:
 
     async def _read(self, how: Blocking) -> dict[tuple[int, str], str | None]:
         if self._ended is None:
-            ended = await how.call(steps.ended, self._run.job.id)
+            ended = await self._ask(how, steps.ended, self._run.job.id)
             with self._lock:
                 if self._ended is None:
                     self._ended, self._count = ended, len(ended)
@@ -223,13 +223,20 @@ class Journal:
         return self._ended
 
     async def _record(self, how: Blocking, step: NewStep) -> None:
+        try:
+            is_recorded = await how.record(step)
+        except StoreUnavailable:
+            is_recorded = False
+        if not is_recorded:
+            await self._ask(how, steps.record, *step)
+        self._is_marked = True
+
+    async def _ask(self, how: Blocking, function: Callable[..., T], *args: object) -> T:
+        """Make a call that is safe to repeat, until the store answers."""
         deadline, gap = time.monotonic() + _PATIENCE_SECONDS, 0.02
         while True:
             try:
-                if not await how.record(step):
-                    await how.call(steps.record, *step)
-                self._is_marked = True
-                return
+                return await how.call(function, *args)
             except StoreUnavailable:
                 if self._run.interrupted or time.monotonic() > deadline:
                     raise
@@ -247,7 +254,7 @@ class Journal:
             if (kind, name) in (ended := await self._read(how)):
                 return ended[kind, name]
             with stepping(kind.name.lower(), name):
-                entry: step_records.Entry = await how.call(wait, *self._lease, name, length)
+                entry: step_records.Entry = await self._ask(how, wait, *self._lease, name, length)
             if entry.has_ended:
                 self._add(name, 1, len((entry.result or "").encode()))
                 return entry.result
