@@ -43,3 +43,15 @@ def test_time_can_be_skipped_and_signals_sent(sandbox):
 def test_passing_time_ends_sleeps_and_timeouts(sandbox, how):
     order.enqueue("3d")
     assert sandbox.drain(**how)[-1].result == "too late"
+
+
+@app.handler("link")
+def link(job):
+    job.run_children("next", [link.new(job.args - 1)]) if job.args else job.sleep("last", "1h")
+
+
+def test_a_chain_of_children_deeper_than_the_stack_can_be_cancelled(sandbox):
+    first = sandbox.client.enqueue("link", 350)
+    sandbox.drain()
+    assert sandbox.client.cancel(first)
+    assert len(sandbox.client.jobs(state="cancelled", limit=1000)) == 351

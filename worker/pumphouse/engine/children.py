@@ -62,7 +62,7 @@ def _enqueue(session: Session, job_id: int, name: str, insert_set: InsertSet) ->
     # An idempotency or coalesce key may stand for a job that was there before.
     if job_id in ids:
         raise StepError(f'A child of the step "{name}" is its own parent: give it another key.')
-    live = [child for child, _ in lock_live(session, ids)]
+    live = [child for child, _ in session.run(_sql.lock_live, ids=ids)]
     session.run(_sql.watch, ids=live)
     key = {"id": job_id, "name": name}
     session.run(_sql.open, **key, count=count, ended_at=None if ids else session.now)
@@ -140,6 +140,6 @@ def unfinished(session: Session, parents: list[int]) -> list[int]:
     return sorted(set(session.column(_sql.unfinished, ids=parents))) if parents else []
 
 
-def lock_live(session: Session, ids: list[int]) -> list[Row]:
-    """The id and state of each that has not ended."""
-    return session.run(_sql.lock_live, ids=ids)
+def lock_unfinished(session: Session, parents: list[int]) -> list[Row]:
+    """The id and state of each of their children that has not ended."""
+    return session.run(_sql.lock_live, ids=ids) if (ids := unfinished(session, parents)) else []

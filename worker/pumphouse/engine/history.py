@@ -32,8 +32,17 @@ def _row(ending: Ending) -> dict[str, object]:
 
 def end(session: Session, endings: Sequence[Ending]) -> set[str]:
     """Move jobs whose rows the caller has locked. Returns the queues that now have reviews."""
-    if not endings:
-        return set()
+    to_review = set()
+    # Each round is a generation, since a chain of children may be deeper than Python's stack.
+    while endings:
+        queues, cancelled = _move(session, endings)
+        to_review |= queues
+        endings = _stop(session, children.lock_unfinished(session, cancelled))
+    return to_review
+
+
+def _move(session: Session, endings: Sequence[Ending]) -> tuple[set[str], list[int]]:
+    """Also returns the cancelled jobs that have steps, and so may have children."""
     ids = [ending.id for ending in endings]
     # A parent is marked as watched only when `unblock` reviews its child. A failure or a
     # cancellation must reach the children even if no pump is running to do that.
@@ -51,25 +60,28 @@ def end(session: Session, endings: Sequence[Ending]) -> set[str]:
     to_review = reviews.add_keys(session, freed) | dependencies.notify_children(session, parents)
     if reporting := [job_id for job_id, watched, *_ in related if watched & BY_PARENT]:
         children.report(session, reporting)
-    if stepped := {job_id for job_id, *_, has_steps in related if has_steps} & unsuccessful:
-        cancelled = [e.id for e in endings if e.state is StoredState.CANCELLED and e.id in stepped]
-        to_review |= cancel_children(session, cancelled)
-    return to_review
+    stepped = {job_id for job_id, *_, has_steps in related if has_steps}
+    cancelled = [e.id for e in endings if e.id in stepped and e.state is StoredState.CANCELLED]
+    return to_review, cancelled
 
 
 def cancel(session: Session, jobs: Sequence[tuple[int, int]]) -> set[str]:
     """Ask running jobs to stop, and end the others. Each is a locked live job's id and state."""
+    return end(session, _stop(session, jobs))
+
+
+def _stop(session: Session, jobs: Sequence[tuple[int, int]]) -> list[Ending]:
+    """Ask those that are running to stop. Returns the endings of the others."""
     if running := [job_id for job_id, state in jobs if state == StoredState.RUNNING]:
         session.run(_sql.request_cancel, ids=running)
         session.hint(*hints_about(Topic.CANCEL, running))
     waiting = [job_id for job_id, state in jobs if state != StoredState.RUNNING]
-    return end(session, [Ending(each, StoredState.CANCELLED) for each in waiting])
+    return [Ending(each, StoredState.CANCELLED) for each in waiting]
 
 
 def cancel_children(session: Session, parents: list[int]) -> set[str]:
     """Cancel what these jobs have enqueued with `run_children`, and still wait for."""
-    ids = children.unfinished(session, parents)
-    return cancel(session, children.lock_live(session, ids)) if ids else set()
+    return cancel(session, children.lock_unfinished(session, parents))
 
 
 def forget(session: Session, ids: list[int]) -> set[str]:
