@@ -12,6 +12,7 @@ from tests.conformance.marks import one_client, only_on
 from tests.support.jobs import ended
 from tests.support.store_access import sql
 from tests.support.waiting import eventually
+from tests.support.workers import LONG_POLL
 
 pytestmark = one_client
 
@@ -83,13 +84,17 @@ async def test_job_waits_for_a_permit_only_once_the_permits_are_spent(client, wo
     first, second = await client.enqueue_many([NewJob("echo")] * 2)
     await ended(client, first)
 
+    async def has_reported_its_start():
+        return (await why(client, second))[0] != "no_worker"
+
+    await eventually(has_reported_its_start)
     reason = 'It waits for a permit: the queue "default" is limited to 1/h.'
     assert await why(client, second) == ("limited", reason)
 
 
 async def test_job_that_no_hint_announces_waits_for_a_poll(client, workers, waiting):
     await client.set_hints(False)
-    await workers.start()
+    await workers.start(poll_interval=LONG_POLL)
     job_id = await client.enqueue("echo")
 
     await eventually(lambda: waiting()[0].cause == "no_hint")
