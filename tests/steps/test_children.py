@@ -1,8 +1,14 @@
 import asyncio
+from contextlib import closing
 
 import pytest
 
-from pumphouse import Fail, NewJob
+from pumphouse import Client, Fail, NewJob
+from pumphouse.engine import children
+from pumphouse.model import inserts
+from pumphouse.model.attempts import Verdict
+from pumphouse.stores.base import Session
+from tests.support.store_access import ManualPump
 from tests.support.waiting import eventually
 
 
@@ -101,3 +107,26 @@ async def test_a_child_may_not_have_its_parents_ordering_key(stage, family):
     job_id = await stage.client.enqueue("parent", [{"ordering_key": "k"}], ordering_key="k")
     assert 'has the ordering key "k"' in (await stage.ended(job_id)).error
     assert await stage.client.jobs(kind="child") == []
+
+
+async def test_settling_takes_no_more_statements_for_many_parents_than_for_few(url, monkeypatch):
+    calls = []
+    run = Session.run
+    monkeypatch.setattr(Session, "run", lambda *a, **named: calls.append(1) or run(*a, **named))
+
+    async def statements(count):
+        parents = client.enqueue_many([NewJob("parent")] * count)
+        await pump.claim()
+        for job in parents:
+            new = inserts.of_jobs([NewJob("child", queue="children")], None)
+            children.run(client.store, job, pump.tokens[job], "kids", new)
+        kids = await pump.claim("children")
+        calls.clear()
+        pump.settle(*(pump.outcome(job, Verdict.SUSPENDED) for job in parents))
+        pump.succeed(*kids)
+        made = len(calls)
+        assert sorted(await pump.claim()) == parents
+        return made
+
+    with Client(url) as client, closing(ManualPump(client.store)) as pump:
+        assert await statements(20) <= await statements(2)

@@ -109,11 +109,11 @@ def forgetting_records(monkeypatch):
 
 
 def missing_a_signal_during_the_suspension(monkeypatch):
-    def wake_time(session, job_id, token):
-        waits = session.run(steps._sql.awaited, id=job_id, token=token)
-        return min((due_at or NEVER for _, due_at in waits), default=None)
+    def wake_times(session, leases):
+        waits = session.run_many(steps._sql.awaited, [{"id": i, "token": t} for i, t in leases])
+        return dict(sorted(((i, due_at or NEVER) for i, _, due_at in waits), reverse=True))
 
-    monkeypatch.setattr(steps, "wake_time", wake_time)
+    monkeypatch.setattr(steps, "wake_times", wake_times)
 
 
 def never_waking_a_parent(monkeypatch):

@@ -6,6 +6,7 @@ changes a child's row locks that one first.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import msgspec
 
@@ -100,11 +101,12 @@ def _open_steps(session: Session, ids: list[int], has_ended: bool) -> dict[Row, 
     for parent, name, number, child, ended_at in session.run(_sql.links, ids=ids):
         if bool(ended_at) == has_ended:
             found[parent, name].append((number, child))
-    return {
-        key: found[key]
-        for key in sorted(found)
-        if session.run(_sql.lock_open, id=key[0], name=key[1])
-    }
+    return {key: found[key] for key in _lock_open(session, sorted(found))}
+
+
+def _lock_open(session: Session, keys: Iterable[Row]) -> list[Row]:
+    """Those of these steps, each a parent and a name, that have not ended."""
+    return session.run_many(_sql.lock_open, [{"id": key[0], "name": key[1]} for key in keys])
 
 
 def report(session: Session, ids: list[int]) -> None:
@@ -112,17 +114,17 @@ def report(session: Session, ids: list[int]) -> None:
     if not ids or not (waiting := _open_steps(session, ids, has_ended=False)):
         return
     records = search.get_many.within(session, ids, is_raw=True)
+    rows, counts = [], []
     for (parent, name), links in waiting.items():
         key, size = {"id": parent, "name": name}, 0
-        rows = []
         for number, child in links:
             text = msgspec.json.encode(records.get(child) or search.deleted(session, child))
             size += len(text)
             rows.append(key | {"number": number, "size": len(text), "result": text.decode()})
-        session.run_many(_sql.keep_record, rows)
-        session.run(_sql.count, **key, ended=len(links), size=size)
-        if not session.run(_sql.lock_open, **key):
-            steps.resume(session, parent, StepKind.CHILDREN, name)
+        counts.append(key | {"ended": len(links), "size": size})
+    session.run_many(_sql.keep_record, rows)
+    session.run_many(_sql.count, counts)
+    steps.resume(session, StepKind.CHILDREN, sorted(waiting.keys() - _lock_open(session, waiting)))
 
 
 def wait_again(session: Session, ids: list[int]) -> None:

@@ -17,7 +17,7 @@ UPDATE {schema}.step SET token = CASE WHEN ended_at IS NULL THEN CAST(:token AS 
 WHERE job_id = :id AND kind = {step.children} AND name = :name AND number = 0
 
 -- name: lock_open
-SELECT 1 FROM {schema}.step {with lock}
+SELECT job_id, name FROM {schema}.step {with lock}
 WHERE job_id = :id AND kind = {step.children} AND name = :name AND number = 0 AND ended_at IS NULL
 {for lock}
 

@@ -81,6 +81,11 @@ def settle(
     recorded = {}
     spared = _spared(session, rows, outcomes, policies)
     fronts = _fronts(session, outcomes)
+    suspended = {(each.id, each.token) for each in outcomes if each.verdict is Verdict.SUSPENDED}
+    wake_times = steps.wake_times(
+        session,
+        [key for key, job in rows.items() if key in suspended or job.must_suspend == job.token],
+    )
     for outcome in outcomes:
         if (job := rows.pop((outcome.id, outcome.token), None)) is None:
             continue
@@ -89,10 +94,8 @@ def settle(
         wakes_at = None
         if job.must_suspend == job.token and not job.committed:  # See remote_waits.py.
             outcome.verdict, outcome.result, outcome.error = Verdict.SUSPENDED, None, None
-            wakes_at = steps.wake_time(session, job.id, job.token) or session.now
-        elif outcome.verdict is Verdict.SUSPENDED and not (
-            wakes_at := steps.wake_time(session, job.id, job.token)
-        ):
+            wakes_at = wake_times.get(job.id, session.now)
+        elif outcome.verdict is Verdict.SUSPENDED and not (wakes_at := wake_times.get(job.id)):
             outcome.verdict, outcome.error = _ERROR, _NO_WAIT
         verdict = Verdict.SUCCEEDED if job.committed else outcome.verdict
         recorded[job.id, job.token] = Recorded(job.queue, job.kind, verdict)

@@ -16,7 +16,7 @@ from pumphouse.model import step_records
 from pumphouse.model.step_records import NEVER, Entry, NewStep, StepKind
 from pumphouse.stores.base import Mode, Session, Store
 from pumphouse.stores.sql_template import Statements
-from pumphouse.stores.steps import Steps
+from pumphouse.stores.steps import Row, Steps
 
 _sql = Statements(__file__)
 
@@ -140,25 +140,28 @@ def _wait(
     return found
 
 
-def wake_time(session: Session, job_id: int, token: int) -> int | None:
-    """When a job that is being suspended is due, or None if its run has waited for nothing."""
-    waits = session.run(_sql.awaited, id=job_id, token=token)
-    times = [session.now if ended_at else due_at or NEVER for ended_at, due_at in waits]
-    return max(session.now, min(times)) if times else None
+def wake_times(session: Session, leases: Sequence[Row]) -> dict[int, int]:
+    """When each job that is being suspended is due, unless its run has waited for nothing."""
+    times: dict[int, int] = {}
+    keys = [{"id": job_id, "token": token} for job_id, token in leases]
+    for job_id, ended_at, due_at in session.run_many(_sql.awaited, keys):
+        due = session.now if ended_at else max(session.now, due_at or NEVER)
+        times[job_id] = min(due, times.get(job_id, due))
+    return times
 
 
-def resume(session: Session, job_id: int, kind: StepKind, name: str) -> None:
-    """Make the job due if it is suspended on this wait, which the caller has ended."""
-    for queue in session.column(_sql.lock_to_resume, id=job_id):
-        session.run(_sql.resume, id=job_id, kind=kind, name=name)
-        session.wake(queue)
+def resume(session: Session, kind: StepKind, waits: Sequence[Row]) -> None:
+    """Make each job due if it is suspended on the wait of that name, which the caller has ended."""
+    locked = session.run_many(_sql.lock_to_resume, [{"id": job_id} for job_id, _ in waits])
+    session.run_many(_sql.resume, [{"id": i, "kind": kind, "name": name} for i, name in waits])
+    session.wake(*(queue for (queue,) in locked))
 
 
 def end_sleeps(session: Session, ids: list[int]) -> None:
     """End the sleeps on which these jobs are suspended, and so make them due."""
-    for job_id, name in session.run_many(_sql.sleeps, [{"id": each} for each in ids]):
-        session.run(_sql.end_sleep, id=job_id, name=name)
-        resume(session, job_id, StepKind.SLEEP, name)
+    sleeps = session.run_many(_sql.sleeps, [{"id": each} for each in ids])
+    session.run_many(_sql.end_sleep, [{"id": job_id, "name": name} for job_id, name in sleeps])
+    resume(session, StepKind.SLEEP, sleeps)
 
 
 def forget(session: Session, ids: list[int]) -> bool:

@@ -48,7 +48,8 @@ UPDATE {schema}.step SET started_at = COALESCE(started_at, :now),
 WHERE job_id = :id AND kind = :kind AND name = :name AND number = 0
 
 -- name: awaited
-SELECT ended_at, due_at FROM {schema}.step {with dirty_seek}
+{each}
+SELECT job_id, ended_at, due_at FROM {schema}.step {with dirty_seek}
 WHERE job_id = :id AND kind > {step.step} AND token = :token
 
 -- name: lock_to_resume
