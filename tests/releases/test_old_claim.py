@@ -1,11 +1,15 @@
 """The claim of release 0.1.0, in a store that has been upgraded."""
 
+from contextlib import closing
+
 import pytest
 
 from pumphouse import Client, NewJob
-from pumphouse.engine import children, steps
+from pumphouse.engine import children, steps, workers
 from pumphouse.model import inserts
 from pumphouse.model.attempts import Verdict
+from pumphouse.pump.chores import Chores
+from pumphouse.util.threads import DaemonThreadPool
 from tests.releases.test_kept_stores import RELEASES, run_script
 from tests.support.store_access import ManualPump, sql
 
@@ -80,18 +84,24 @@ async def test_it_starts_no_job_with_steps_even_after_a_retry_by_that_release(st
     assert (pump.jobs[job].attempt, bool(pump.jobs[job].extras.stepped)) == (1, True)
 
 
-async def test_pruning_tells_a_parent_of_a_child_that_that_release_removed(stepping):
+async def do_chores(store):
+    with closing(DaemonThreadPool("chores")) as threads:
+        await Chores(store, "new", [], threads).run(lambda _: None, False, 0)
+
+
+async def test_a_parent_hears_of_a_child_that_that_release_removed_even_if_it_prunes(stepping):
     client, pump, (job, token) = stepping
     new = inserts.of_jobs([NewJob("kind", queue="other")], None)
     children.run(client.store, job, token, "children", new)
     pump.settle(pump.outcome(job, Verdict.SUSPENDED))
     sql(client.store, "DELETE FROM {schema}.job WHERE queue = 'other'")
+    assert workers.take_chores(client.store, ["prune"], "old", 600)
 
-    pump.prune()
+    await do_chores(client.store)
 
     assert await pump.claim("new") == [job]
     [text] = children.run(client.store, job, pump.tokens[job], "children", new)
     assert children.decoded(text).state == "cancelled"
     sql(client.store, "DELETE FROM {schema}.job WHERE id = :id", id=job)
-    pump.prune()
+    await do_chores(client.store)
     assert sql(client.store, "SELECT name FROM {schema}.step") == []

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from pumphouse.engine import dependencies, history, queues, stats, step_sweep, tags, workers
+from pumphouse.engine import dependencies, history, queues, stats, tags, workers
 from pumphouse.engine.ids import remember_pruned
 from pumphouse.model.durations import microseconds
 from pumphouse.model.queues import DEFAULT_RETAIN, Limits
@@ -28,8 +28,6 @@ class Place(NamedTuple):
 
 
 _TAGS = Place(StoredState.SUCCEEDED, "")  # No queue has this name.
-_STEPS = Place(StoredState.FAILED, "")
-_MOST_SWEPT_BATCHES = 50
 
 
 def prune(
@@ -64,13 +62,6 @@ def prune(
                 return
             yield count
 
-    def swept_steps() -> Iterator[int]:
-        for _ in range(_MOST_SWEPT_BATCHES):
-            if not (end := transact(partial(step_sweep.sweep, after=places.pop(_STEPS, 0)))):
-                return
-            places[_STEPS] = end
-            yield 0
-
     def jobs(place: Place, retain: int) -> Iterator[int]:
         passed_over = 0
         while passed_over < _MOST_PASSED_OVER:
@@ -87,7 +78,6 @@ def prune(
     turns = deque(
         [
             keys(),
-            swept_steps(),
             orphaned_tags(),
             *(jobs(*each) for each in transact(_retentions, Mode.READ)),
         ]

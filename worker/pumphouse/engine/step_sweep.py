@@ -1,13 +1,25 @@
 """Does what release 0.1.0 leaves undone when it ends or deletes a job, as it knows no steps."""
 
+from functools import partial
+
 from pumphouse.engine import children, history, search, steps
 from pumphouse.model.jobs import State
-from pumphouse.stores.base import Session
+from pumphouse.stores.base import Mode, Session, Store
 from pumphouse.stores.sql_template import Statements
 
 _sql = Statements(__file__)
 
 _BATCH = 1_000
+_MOST_BATCHES = 50
+
+
+def sweep_some(store: Store, after: int = 0) -> int:
+    """As `sweep`, for several batches, each in a transaction of its own."""
+    for _ in range(_MOST_BATCHES):
+        after = store.transact(partial(sweep, after=after), Mode.WRITE_NO_FLUSH, bypass_pool=True)
+        if not after:
+            break
+    return after
 
 
 def sweep(session: Session, after: int) -> int:

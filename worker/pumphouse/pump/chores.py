@@ -16,6 +16,7 @@ from pumphouse.engine import (
     retention,
     roll_up,
     stats,
+    step_sweep,
     workers,
 )
 from pumphouse.model.declarations import Declarations
@@ -45,6 +46,7 @@ class Chores:
         self._threads = threads
         self._conflicts: set[str] = set()
         self._resume_pruning_after: dict[retention.Place, int] = {}
+        self._resume_steps_after = 0
         self._resume_keys_after: dict[str, str] = {}
         self.clock_jumped_at = -math.inf  # This is when the store's clock was seen to jump ahead.
         self._store_now = 0
@@ -108,6 +110,9 @@ class Chores:
             await self._call(roll_up.tidy, self.trusted_now, judges_workers)
             merge = partial(roll_up.merge, at_once=True, looks_back=True)
             await self._call(merge, self.trusted_now)
+            # A worker of release 0.1.0 may hold "prune" for as long as it lives, but never this.
+            after = self._resume_steps_after
+            self._resume_steps_after = await self._call(step_sweep.sweep_some, after)
         if "prune" in mine and (now := self.trusted_now):
             batches = retention.prune(self._store, now, self._resume_pruning_after)
             stop_at = time.monotonic() + CHORE_SECONDS
