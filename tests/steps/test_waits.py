@@ -4,7 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from pumphouse import JobNotFound, WaitTimeout
+from pumphouse import InvalidInput, JobNotFound, WaitTimeout
+from pumphouse.stores.base import Mode
+from pumphouse.stores.sql_template import Statement
 from tests.support.store_access import own_connection, sql
 from tests.support.waiting import eventually
 
@@ -52,6 +54,30 @@ async def test_a_wait_with_no_timer_has_no_time_at_which_it_is_due(stage):
     assert (await stage.client.get(job_id)).run_at is None
     await stage.client.retry(job_id)
     await stage.client.signal(job_id, "go", 1)
+    assert await stage.result(job_id) == 1
+
+
+@pytest.mark.parametrize(("count", "size"), [(9_999, 1), (1, 64 * 2**20 - 4)])
+async def test_signals_that_nothing_waits_for_are_limited_and_do_not_harm_the_job(
+    stage, count, size
+):
+    stage.app.handler("job")(waits)
+    await stage.start()
+    job_id = await stage.client.enqueue("job")
+    await stage.suspended(job_id)
+    stray = Statement(
+        "stray",
+        "INSERT INTO {schema}.step (job_id, kind, name, number, ended_at, size, result)"
+        " {each} VALUES (:id, {step.signal}, :name, 0, 1, :size, '1')",
+    )
+    rows = [{"id": job_id, "name": str(n), "size": size} for n in range(count)]
+    stage.client.store.transact(lambda session: session.run_many(stray, rows), Mode.WRITE)
+
+    assert await stage.client.signal(job_id, "last")
+    with pytest.raises(InvalidInput, match="too many signals that it has not waited for"):
+        await stage.client.signal(job_id, "one more")
+    assert not await stage.client.signal(job_id, "last")
+    assert await stage.client.signal(job_id, "go", 1)
     assert await stage.result(job_id) == 1
 
 

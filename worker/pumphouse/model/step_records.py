@@ -11,6 +11,11 @@ from pumphouse.errors import StepError
 MAX_STEPS: Final = 10_000
 MAX_CHILDREN: Final = 10_000
 MAX_TOTAL_BYTES: Final = 64 * 2**20
+# Signals that a job has not waited for are counted apart, so that a sender cannot fail the job.
+TOO_MANY_SIGNALS: Final = (
+    f"This job has too many signals that it has not waited for: the limit is {MAX_STEPS:,}, and"
+    f" {MAX_TOTAL_BYTES // 2**20} MiB in all. Send only the names that its handler waits for."
+)
 
 # This is the stored `run_at` of a suspended job that no timer will wake. Users are shown none.
 NEVER: Final = int(datetime(9000, 1, 1, tzinfo=UTC).timestamp()) * 1_000_000

@@ -37,6 +37,7 @@ RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, 
 DECLARE
     its_queue text;
     waiter bigint;
+    is_early boolean;
     now bigint := {schema}.clock();
 BEGIN
     -- A job that this will resume is locked for that at once. To strengthen the lock later would
@@ -58,11 +59,15 @@ BEGIN
     VALUES (target, {step.signal}, signal_name, 0, now, octet_length(body), body)
     ON CONFLICT (job_id, kind, name, number) DO UPDATE
     SET ended_at = now, size = excluded.size, result = body WHERE s.ended_at IS NULL
-    RETURNING token INTO waiter;
+    RETURNING token, started_at IS NULL INTO waiter, is_early;
     IF NOT FOUND THEN
         INSERT INTO {schema}.deferred_hint VALUES (its_queue); -- Claims have skipped the locked job.
         RETURN false;
     END IF;
+    IF is_early AND (
+        SELECT count(*) > {max.steps} OR sum(size) > {max.steps_bytes} FROM {schema}.step
+        WHERE job_id = target AND kind = {step.signal} AND started_at IS NULL
+    ) THEN RAISE invalid_parameter_value USING MESSAGE = '{too_many_signals}'; END IF;
     UPDATE {schema}.job SET run_at = now, delay = 1
     WHERE id = target AND {is_suspended now} AND suspended_by = waiter;
     INSERT INTO {schema}.deferred_hint VALUES (its_queue);

@@ -38,6 +38,12 @@ BEGIN
     ON CONFLICT (job_id, kind, name, number) DO UPDATE
     SET ended_at = excluded.ended_at, size = excluded.size, result = excluded.result
     WHERE ended_at IS NULL;
+    SELECT RAISE(ABORT, '{too_many_signals}') FROM {schema}.step
+    WHERE job_id = NEW.job_id AND kind = {step.signal} AND name = NEW.name AND number = 0
+        AND started_at IS NULL AND changes() > 0 AND (
+            SELECT count(*) > {max.steps} OR sum(s.size) > {max.steps_bytes} FROM {schema}.step s
+            WHERE s.job_id = NEW.job_id AND s.kind = {step.signal} AND s.started_at IS NULL
+        );
     UPDATE {schema}.job SET run_at = {coarse_clock}, delay = 1
     WHERE changes() > 0 AND id = NEW.job_id AND {is_suspended {coarse_clock}} AND suspended_by = (
         SELECT s.token FROM {schema}.step s

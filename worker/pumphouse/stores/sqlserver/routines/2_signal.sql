@@ -18,6 +18,16 @@ BEGIN
         SELECT @is_first = 0 FROM {schema}.history {with dirty_seek} WHERE id = @job_id;
     ELSE IF @ended_at IS NOT NULL
         SET @is_first = 0;
+    ELSE IF @has_row = 0 AND EXISTS (
+        SELECT 1 FROM {schema}.step {with dirty_seek}
+        WHERE job_id = @job_id AND kind = {step.signal} AND started_at IS NULL
+        HAVING COUNT(*) >= {max.steps} OR SUM(size) + LEN(@value) > {max.steps_bytes}
+    )
+    BEGIN
+        COMMIT;
+        SET XACT_ABORT OFF; -- Nothing was written, so the caller's transaction can go on.
+        THROW 50000, N'{too_many_signals}', 1;
+    END
     ELSE
     BEGIN
         SET @is_first = 1;
