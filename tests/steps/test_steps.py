@@ -10,7 +10,7 @@ from pumphouse import Fail, LeaseLost
 from pumphouse.model import step_records
 from tests.steps import child_app
 from tests.support.store_access import own_connection, sql
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 from tests.support.workers import LONG_POLL
 
 
@@ -124,6 +124,28 @@ async def test_a_worker_that_has_lost_its_lease_records_nothing(stage):
     await eventually(lambda: refused)
     assert (await stage.client.details(job_id)).steps == []
     assert len(await stage.client.jobs()) == 1
+
+
+@pytest.mark.parametrize("told_by", ["the store", "the pump"])
+async def test_a_run_that_knows_its_lease_is_lost_begins_no_step(stage, told_by):
+    calls = []
+
+    @stage.app.handler("job")
+    def handler(job):
+        sql(stage.client.store, "UPDATE {schema}.job SET token = 1")
+        if told_by == "the pump":
+            until(lambda: job.cancelled)
+        else:
+            with suppress(LeaseLost):
+                job.step("ship", int)
+        with suppress(LeaseLost):
+            job.step("refund", calls.append, "refund")
+        calls.append("end")
+
+    await stage.start(lease=1)
+    await stage.client.enqueue("job")
+    await eventually(lambda: calls)
+    assert calls[0] == "end"
 
 
 async def test_a_record_commits_or_rolls_back_with_the_callers_transaction(stage):

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 from pumphouse.client.client import Client
 from pumphouse.client.step_commits import StepCommits
 from pumphouse.engine import children, steps
-from pumphouse.errors import StepError, StoreUnavailable, Suspended, WaitTimeout
+from pumphouse.errors import LeaseLost, StepError, StoreUnavailable, Suspended, WaitTimeout
 from pumphouse.model import inserts, payloads, step_records, step_results, validation
-from pumphouse.model.attempts import Run
+from pumphouse.model.attempts import Run, Verdict
 from pumphouse.model.durations import MICROSECONDS, Duration, microseconds, seconds
 from pumphouse.model.jobs import JobRecord, NewJob
 from pumphouse.model.step_records import NewStep, StepKind
@@ -114,7 +114,7 @@ class Journal:
         self._lock = threading.Lock()
         self._names: set[str] = set()
         self._in_flight = self._calls = 0
-        self._has_overlapped = self._is_closed = False
+        self._has_overlapped = self._is_closed = self._is_lost = False
 
     async def step(
         self, how: Blocking, name: str, function: Callable[..., Any], args: Any, connection: object
@@ -187,6 +187,9 @@ class Journal:
         validation.name(name, "A step's name", validation.MAX_KEY)
         if is_wait and (outer := _INSIDE.get()):
             raise StepError(f'"{name}" waits inside the step "{outer}": move it out of that step.')
+        # Another worker may have the job by now, so a step begun here could run twice.
+        if self._is_lost or ((stop := self._run.interrupted) and stop.verdict is Verdict.LOST):
+            raise steps.lost(self._run.job.id)
         with self._lock:
             # What follows a swallowed suspension must not run as if the wait had ended.
             if self.is_suspended or (self._is_closed and not _INSIDE.get()):
@@ -202,6 +205,9 @@ class Journal:
             self._calls += 1
         try:
             yield
+        except LeaseLost:
+            self._is_lost = True
+            raise
         finally:
             with self._lock:
                 self._in_flight -= 1

@@ -21,14 +21,14 @@ from pumphouse.stores.steps import Row, Steps
 _sql = Statements(__file__)
 
 
-def _lost(job_id: int) -> LeaseLost:
+def lost(job_id: int) -> LeaseLost:
     return LeaseLost(f"Job {job_id} no longer belongs to this attempt, so it can record no step.")
 
 
 def fence(session: Session, job_id: int, token: int) -> None:
     """Keep the lease from ending before this transaction does, and mark the job as having steps."""
     if not (rows := session.run(_sql.fence, id=job_id, token=token)):
-        raise _lost(job_id)
+        raise lost(job_id)
     if rows[0][0] is None:
         session.run(_sql.mark, id=job_id, token=token)
 
@@ -52,7 +52,7 @@ def ended(session: Session, job_id: int) -> dict[tuple[int, str], str | None]:
 @transaction(Mode.READ)
 def read(session: Session, job_id: int, token: int, name: str) -> Entry | None:
     if not session.run(_sql.is_leased, id=job_id, token=token):
-        raise _lost(job_id)
+        raise lost(job_id)
     return entry(session, job_id, StepKind.STEP, name)
 
 
@@ -113,7 +113,7 @@ def record_on(store: Store, step: NewStep, is_marked: bool) -> Steps[None]:
     for statement in (_sql.record,) if is_marked else (_sql.mark, _sql.record):
         yield store.dialect.bind(statement, values)
     if not (yield store.dialect.bind(_sql.fence, values)):
-        raise _lost(step.job_id)
+        raise lost(step.job_id)
 
 
 @transaction(Mode.WRITE)
