@@ -45,6 +45,7 @@ from pumphouse.model.workers import HintState, WorkerReport
 from pumphouse.stores.base import Mode
 from pumphouse.stores.caller_connection import executor_on
 from pumphouse.stores.macros import COMMON_MACROS
+from pumphouse.stores.sqlite import claim as sqlite_claim
 from tests.costs import searches
 from tests.costs.backlog import QUEUES, new_key
 from tests.costs.console import use_the_console
@@ -64,6 +65,7 @@ _DAY = 86_400_000_000
 # A statement may read up to a fixed number of rows. Each such number is lowered to one that even
 # the small backlog reaches.
 BOUNDS = [
+    (sqlite_claim, "_MOST_PASSED_OVER", 1),
     *searches.BOUNDS,
     (claims, "PROMOTION_BATCH", 4),
     (clock, "_RECENT_JOBS", 10),
@@ -272,6 +274,7 @@ async def expire_jobs(client, pump):
     )
     for job in jobs[:2]:
         set_column(client, job, "expires_at = 1, never_expires = NULL")
+    await pump.claim_once("none")
     assert expiry.cancel_expired(client.store)[0] == 2
     pump.succeed(*await pump.claim())
 

@@ -188,8 +188,11 @@ class Maintenance:
                     self._say_once(problem)
             pause = min(pause, tick_in + 0.001)
         if (expiry_in := survey.next_expiry_in) is not None:
+            began = time.monotonic()
             is_behind = expiry_in <= 0 and await self._cancel_expired()
-            pause = min(pause, 0 if is_behind else max(expiry_in, _EXPIRY_GAP))
+            # Batches with no rest between them would keep every other writer out of SQLite.
+            rest = 2 * (time.monotonic() - began) if self._pump.store.has_one_writer else 0
+            pause = min(pause, rest if is_behind else max(expiry_in, _EXPIRY_GAP))
         self.is_behind = has_fired or is_behind
         return pause
 

@@ -17,9 +17,17 @@ from pumphouse.stores.sql_template import Statements
 
 _sql = Statements(__file__)
 
+_MOST_PASSED_OVER = 5_000
+
+_Ids = dict[str, list[int]]  # These are the jobs that may be claimed from each queue.
+
 
 class _NeedsDurability(Exception):
     """The claim must be redone, since `PRAGMA synchronous` cannot change inside a transaction."""
+
+
+class _MeetsManyExpired(Exception):
+    """The claim must first find its jobs in a read, or it would hold the write lock for long."""
 
 
 class Claimer:
@@ -30,18 +38,29 @@ class Claimer:
         self._needed_durability = False  # The next claim will probably be like the last.
 
     def __call__(self, request: ClaimRequest) -> Claim:
+        with suppress(_MeetsManyExpired):
+            return self._commit(request, None)
+        look = partial(_first_unexpired, request=request)
+        return self._commit(request, self._store.transact(look, Mode.READ, bypass_pool=True))
+
+    def _commit(self, request: ClaimRequest, among: _Ids | None) -> Claim:
         if not self._needed_durability:
             with suppress(_NeedsDurability):
-                take = partial(self._claim, request=request, durable=False)
+                take = partial(self._claim, request=request, among=among, durable=False)
                 return self._store.transact(take, Mode.WRITE_NO_FLUSH, bypass_pool=True)
-        take = partial(self._claim, request=request, durable=True)
+        take = partial(self._claim, request=request, among=among, durable=True)
         return self._store.transact(take, Mode.WRITE, bypass_pool=True)
 
-    def _claim(self, session: Session, request: ClaimRequest, durable: bool) -> Claim:
+    def _claim(
+        self, session: Session, request: ClaimRequest, among: _Ids | None, durable: bool
+    ) -> Claim:
+        if among is None and session.run(_sql.has_many_expired, count=_MOST_PASSED_OVER):
+            raise _MeetsManyExpired
         self._needed_durability = False
 
         def take(session: Session, parameters: dict[str, Any], limited: bool) -> list[Claimed]:
-            jobs = list(starmap(Claimed, session.run(_sql.claim, **parameters)))
+            where = {"from_head": 1} if among is None else {"ids": among[parameters["queue"]]}
+            jobs = list(starmap(Claimed, session.run(_sql.claim, **parameters, **where)))
             if jobs and (limited or _must_last(jobs, request.once_kinds)):
                 self._needed_durability = True
                 if not durable:
@@ -49,6 +68,14 @@ class Claimer:
             return jobs
 
         return generic_claim.claim(session, request, _sql.promote, take)
+
+
+def _first_unexpired(session: Session, request: ClaimRequest) -> _Ids:
+    """A job that this claim goes on to promote is left to the next one."""
+    return {
+        queue: session.column(_sql.first_unexpired, queue=queue, count=up_to)
+        for queue, up_to, _ in request.wants
+    }
 
 
 def _must_last(jobs: list[Claimed], once_kinds: tuple[str, ...]) -> bool:

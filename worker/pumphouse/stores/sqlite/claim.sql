@@ -9,6 +9,14 @@ WHERE id IN (
 )
 RETURNING concurrency_key, run_at
 
+-- name: has_many_expired
+SELECT 1 FROM {schema}.job WHERE {may_expire} AND expires_at <= :now
+ORDER BY expires_at LIMIT 1 OFFSET :count
+
+-- name: first_unexpired
+SELECT id FROM {schema}.job WHERE state = {ready} AND queue = :queue AND {is_unexpired :now}
+ORDER BY precedence, run_at, id LIMIT :count
+
 -- name: claim
 -- Returns the fields of `Claimed` in model/claims.py.
 UPDATE {schema}.job
@@ -18,7 +26,9 @@ SET state = {running}, attempt = attempt + 1, token = :token, lease_until = :now
     run_at = CASE WHEN handed_back_at BETWEEN run_at AND :now
         OR unserved = 1 AND handed_back_at < run_at THEN handed_back_at ELSE run_at END
 WHERE id IN (
-    SELECT id FROM {schema}.job WHERE state = {ready} AND queue = :queue AND {is_unexpired :now}
+    SELECT id FROM {schema}.job WHERE {is_unexpired :now}
+    {if :from_head} AND state = {ready} AND queue = :queue
+    {if :ids} AND id {in :ids} AND {unindexed state} = {ready}
     ORDER BY precedence, run_at, id LIMIT :count
 )
 RETURNING precedence, run_at, id, kind, args, attempt, max_attempts, timeout, traceparent,
