@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from pumphouse import Fail, NewJob
@@ -86,3 +87,27 @@ async def test_a_store_that_is_busy_for_a_moment_costs_no_attempt(stage, monkeyp
     assert await stage.result(await stage.client.enqueue("job")) == "child"
     assert {"record_many", "sleep", "run"} <= set(refused)
     assert len(await stage.client.jobs(kind="child")) == 1
+
+
+async def test_a_signal_whose_snapshot_hides_the_suspension_is_refused_and_not_lost(stage):
+    if stage.client.store.database != "postgres":
+        pytest.skip("Only PostgreSQL lets a transaction lock a row that its snapshot has outlived.")
+    with closing(own_connection(stage.client.store)) as connection:
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+
+        @stage.app.handler("job")
+        async def handler(job):
+            try:
+                await job.wait_for_signal_async("go")
+            except BaseException:
+                connection.execute("SELECT 1")
+                raise
+
+        await stage.start()
+        await stage.suspended(job_id := await stage.client.enqueue("job"))
+        with pytest.raises(Exception, match="could not serialize"):
+            await stage.client.signal(job_id, "go", connection=connection)
+        connection.rollback()
+        assert await stage.client.signal(job_id, "go", connection=connection)
+        connection.commit()
+    await stage.result(job_id)
