@@ -16,7 +16,7 @@ A transaction waits for locks in this order, so that two never wait for each oth
 Claiming, settling, renewing, reaping, watching, pruning, firing schedules and `unblock` skip the
 rows that are locked, so they never wait at steps 3 and 4. `unblock` does not wait at step 2 either.
 The locks `migrate`, `limits`, `chore:<name>`, `trial:<owner>` and a worker's own name are never
-held while waiting for one of the five.
+held while waiting for one of the five. The lock `action:<id>` is taken before all others.
 
 There are three exceptions. If one causes a deadlock, the database ends it and `Store.transact` runs
 the loser again.
