@@ -102,6 +102,16 @@ async def test_a_child_that_is_an_earlier_job_gives_that_jobs_record(stage, fami
     assert await stage.result(job_id) == [["succeeded", 1]] * 2
 
 
+async def test_cancelling_a_job_spares_an_earlier_job_that_became_its_child(stage, family):
+    await stage.start()
+    earlier = await stage.client.enqueue("child", idempotency_key="k", delay=3600)
+    job_id = await stage.client.enqueue("parent", [{"idempotency_key": "k"}, {"delay": 3600}])
+    [own] = await eventually(lambda: stage.client.jobs(kind="child", after_id=earlier))
+    await stage.client.cancel(job_id)
+    assert (await stage.ended(own.id)).state == "cancelled"
+    assert (await stage.client.get(earlier)).state == "pending"
+
+
 async def test_a_child_may_not_have_its_parents_ordering_key(stage, family):
     await stage.start()
     job_id = await stage.client.enqueue("parent", [{"ordering_key": "k"}], ordering_key="k")

@@ -142,6 +142,11 @@ def unfinished(session: Session, parents: list[int]) -> list[int]:
     return sorted(set(session.column(_sql.unfinished, ids=parents))) if parents else []
 
 
+def cancelled_with(session: Session, parents: list[int]) -> list[int]:
+    """Their unfinished children, except the jobs that someone else had enqueued first."""
+    return sorted(set(session.column(_sql.unfinished, ids=parents, own=1))) if parents else []
+
+
 def lock_unfinished(session: Session, parents: list[int]) -> list[Row]:
-    """The id and state of each of their children that has not ended."""
-    return session.run(_sql.lock_live, ids=ids) if (ids := unfinished(session, parents)) else []
+    """The id and state of each child that a cancellation of these jobs takes along."""
+    return session.run(_sql.lock_live, ids=ids) if (ids := cancelled_with(session, parents)) else []

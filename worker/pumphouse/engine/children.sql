@@ -3,8 +3,11 @@ INSERT INTO {schema}.step (job_id, kind, name, number, started_at, ended_at, chi
 VALUES (:id, {step.children}, :name, 0, :now, :ended_at, :count, 0)
 
 -- name: link
-INSERT INTO {schema}.step (job_id, kind, name, number, child_id, size)
-{each} VALUES (:id, {step.child}, :name, :number, :child, 0)
+-- `started_at` is NULL for a job that was there before, which a key has made a child.
+INSERT INTO {schema}.step (job_id, kind, name, number, child_id, size, started_at)
+{each} VALUES (:id, {step.child}, :name, :number, :child, 0, (
+    SELECT created_at FROM {schema}.job WHERE id = :child AND created_at >= :now
+))
 
 -- name: lock_live
 SELECT id, state FROM {schema}.job {with lock} WHERE id {in :ids} ORDER BY id {for lock}
@@ -52,3 +55,4 @@ WHERE job_id = :id AND kind = {step.children} AND name = :name AND number = 0
 -- name: unfinished
 SELECT child_id FROM {schema}.step {with dirty_seek}
 WHERE job_id {in :ids} AND {unindexed kind} = {step.child} AND ended_at IS NULL
+    {if :own} AND started_at IS NOT NULL

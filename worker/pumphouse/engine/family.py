@@ -39,7 +39,7 @@ def children(session: Session, ids: list[int], count: int = MOST_JOBS) -> list[L
     return list(map(Link._make, session.run(_sql.children, ids=sorted(ids), count=count)))
 
 
-awaited = transaction(Mode.READ)(step_children.unfinished)
+awaited = transaction(Mode.READ)(step_children.cancelled_with)
 
 
 @transaction(Mode.READ)
