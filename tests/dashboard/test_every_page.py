@@ -142,8 +142,8 @@ def test_the_sections_of_a_search_share_one_bound(scene, site, monkeypatch):
     monkeypatch.setattr(paging, "EFFORT", 100)
     scene.client.enqueue_many([NewJob("mail.a"), NewJob("mail.b"), *[NewJob("other")] * 78])
     text = get(site, "/search?q=mail").body.decode()
-    for kind in ("mail.a", "mail.b"):
-        assert f'"/jobs?kind={kind}&amp;before_id=31">Search further back' in text
+    for kind in ("mail.a", "mail.b"):  # They and the search for text have 33 jobs each.
+        assert f'"/jobs?kind={kind}&amp;before_id=48">Search further back' in text
 
 
 def test_queues_are_listed_a_page_at_a_time(scene, site):

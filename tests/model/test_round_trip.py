@@ -383,7 +383,7 @@ def test_schedule_of_a_handler_keeps_typed_args():
     handler = handler_for(dict[int, set[int]])
     handler.app.schedule("s", "@daily", handler, args={1: {2}})
     [schedule] = handler.app.declarations.schedules
-    assert handler.args_type.decode(payloads.encode(schedule.job().args)) == {1: {2}}
+    assert handler.args_type.decode(payloads.encode(schedule.args)) == {1: {2}}
 
 
 def test_result_reaches_a_child_as_returned_or_fails_its_job():

@@ -80,6 +80,7 @@ def test_slow_pickup_is_kept_though_its_producer_was_not_sampled(client, otlp, p
 def test_chosen_sampler_overrides_the_budget(client, otlp, processes):
     request = new_traceparent()
     env = otlp.environment | {"OTEL_TRACES_SAMPLER": "always_on", "PUMPHOUSE_TRACE_BUDGET": 1}
+    env["OTEL_BSP_MAX_QUEUE_SIZE"] = 10_000  # These jobs have more spans than the default holds.
     ids = client.enqueue_many([NewJob("noop")] * 500, traceparent=request)
     start_worker(processes, client.url, env=env)
 
