@@ -5,6 +5,7 @@ import os
 import time
 
 from pumphouse import App
+from pumphouse.util.threads import DaemonThreadPool
 from tests.soak.flow import Flow
 from tests.soak.ledger import RECORD
 from tests.soak.step_ledger import EVENT
@@ -29,8 +30,13 @@ async def work(job):
     os.write(ledger, RECORD.pack(serial, os.getpid(), started_at, time.monotonic()))
 
 
+# Steps would fill their worker's pool of ten bit by bit, which the soak cannot tell from a leak.
+step_threads = DaemonThreadPool("soak-steps", 2)
+
+
 @app.handler("flow", **retried)
 async def flow(job):
+    job.async_client.store.threads = step_threads
     started_at = time.monotonic()
     await flows.run(job)
     os.write(ledger, RECORD.pack(job.args[0], os.getpid(), started_at, time.monotonic()))

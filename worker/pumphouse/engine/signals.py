@@ -26,7 +26,7 @@ def _limit_as_bad_input() -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        if TOO_MANY_SIGNALS in str(error):
+        if TOO_MANY_SIGNALS.rstrip(".") in str(error):  # SQL Server's errors lose the full stop.
             raise InvalidInput(TOO_MANY_SIGNALS) from None
         raise
 
