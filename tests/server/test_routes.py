@@ -8,28 +8,14 @@ from itertools import chain
 
 import pytest
 
-from pumphouse import AsyncClient, NewJob
+from pumphouse import NewJob
 from pumphouse.engine import paging
-from pumphouse.server import api, views
-from tests.support.http_client import call
-from tests.support.processes import free_port
+from pumphouse.server import views
 from tests.support.sql_completion import complete_in_sql
-from tests.support.store_access import ManualPump, own_connection
+from tests.support.store_access import own_connection
 
 EXACT = "12345678901234567890.10"
 one_store = pytest.mark.parametrize("empty_url", ["sqlite"], indirect=True)
-
-
-@pytest.fixture
-async def http(url):
-    async with AsyncClient(url) as client, api.serving(client, port := free_port()):
-        yield partial(asyncio.to_thread, call, port)
-
-
-@pytest.fixture
-async def pump(client):
-    with closing(ManualPump(client.store)) as pump:
-        yield pump
 
 
 @pytest.fixture

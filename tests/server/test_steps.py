@@ -1,36 +1,17 @@
 """Steps and signals over HTTP: an application with no library, a real pump and the API."""
 
-import asyncio
-from contextlib import closing
 from functools import partial
 from urllib.parse import quote
 
 import pytest
 from aiohttp import web
 
-from pumphouse import AsyncClient
-from pumphouse.server import api
 from tests.runners.test_http import Harness
-from tests.support.http_client import call
 from tests.support.jobs import ended
-from tests.support.processes import free_port
-from tests.support.store_access import ManualPump
 from tests.support.waiting import eventually
 
 EXACT = "12345678901234567890.10"
 one_store = pytest.mark.parametrize("empty_url", ["sqlite"], indirect=True)
-
-
-@pytest.fixture
-async def http(url):
-    async with AsyncClient(url) as client, api.serving(client, port := free_port()):
-        yield partial(asyncio.to_thread, call, port)
-
-
-@pytest.fixture
-async def pump(client):
-    with closing(ManualPump(client.store)) as pump:
-        yield pump
 
 
 @pytest.fixture

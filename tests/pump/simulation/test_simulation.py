@@ -11,6 +11,17 @@ from tests.pump.simulation.world import simulate
 SEEDS = range(*map(int, os.environ.get("PUMPHOUSE_TEST_SEEDS", "0:90").split(":")))
 
 
+def find_a_seed_that_shows(complaint, simulate, likely_seed):
+    """The search starts at a seed that has shown the fault, which only saves time."""
+    for seed in range(likely_seed, likely_seed + 300):
+        try:
+            simulate(seed)
+        except Broken as broken:
+            if complaint in str(broken):
+                return
+    pytest.fail(f"No seed showed that {complaint}.")
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_promise_holds_with_hints_and_without(seed):
     simulate(seed)
@@ -41,12 +52,5 @@ def test_seed_always_gives_the_same_run():
     ],
 )
 def test_checks_catch_a_missing_safeguard(monkeypatch, mutate, complaint, likely_seed):
-    """The search starts at a seed that has shown the fault, which only saves time."""
     mutate(monkeypatch)
-    for seed in range(likely_seed, likely_seed + 300):
-        try:
-            simulate(seed)
-        except Broken as broken:
-            if complaint in str(broken):
-                return
-    pytest.fail(f"No seed showed that {complaint}.")
+    find_a_seed_that_shows(complaint, simulate, likely_seed)

@@ -13,7 +13,7 @@ from pumphouse.runners.python import PythonRunner
 from tests.pump.simulation.invariants import Broken, Invariants
 from tests.pump.simulation.mutants import _wrap
 from tests.pump.simulation.scenario import Fault, JobPlan, scenario
-from tests.pump.simulation.test_simulation import SEEDS
+from tests.pump.simulation.test_simulation import SEEDS, find_a_seed_that_shows
 from tests.pump.simulation.worker import SimulatedWorker
 from tests.pump.simulation.world import World
 from tests.soak.flow import Flow
@@ -131,10 +131,4 @@ def never_waking_a_parent(monkeypatch):
 )
 def test_checks_catch_a_missing_safeguard(monkeypatch, mutate, complaint, likely_seed):
     mutate(monkeypatch)
-    for seed in range(likely_seed, likely_seed + 300):
-        try:
-            simulate(seed)
-        except Broken as broken:
-            if complaint in str(broken):
-                return
-    pytest.fail(f"No seed showed that {complaint}.")
+    find_a_seed_that_shows(complaint, simulate, likely_seed)

@@ -36,7 +36,9 @@ def members(session: Session, ids: list[int]) -> dict[int, Member]:
 
 @transaction(Mode.READ)
 def children(session: Session, ids: list[int], count: int = MOST_JOBS) -> list[Link]:
-    return list(map(Link._make, session.run(_sql.children, ids=sorted(ids), count=count)))
+    return [
+        Link(parent, child) for parent, child, _ in dependencies.children_of(session, ids, count)
+    ]
 
 
 awaited = transaction(Mode.READ)(step_children.cancelled_with)

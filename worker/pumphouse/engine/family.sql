@@ -20,10 +20,6 @@ SELECT id FROM {schema}.job j {with seek} WHERE id {in :ids} AND {is_suspended :
     {if :but_sleepers}     AND s.kind = {step.sleep} AND s.ended_at IS NULL AND s.token = j.suspended_by
     {if :but_sleepers} )
 
--- name: children
-SELECT parent_id, child_id FROM {schema}.dependency {with dirty_seek}
-WHERE parent_id {in :ids} ORDER BY parent_id, child_id {limit :count}
-
 -- name: parents
 SELECT parent_id, child_id FROM {schema}.dependency {with dirty_seek} WHERE child_id {in :ids}
     {if :unmet} AND outcome <> {succeeded}
